@@ -1,0 +1,84 @@
+"""Gymnasium environments for evaluating and training multi-turn LLM agents.
+
+Importing the package registers the environments. Every other name loads on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from arlenvs.core.registry import register
+
+if TYPE_CHECKING:
+    from arlenvs.conformance import check as check
+    from arlenvs.core.env import Env as Env
+    from arlenvs.core.errors import BackendError as BackendError
+    from arlenvs.core.errors import BuiltinDataWarning as BuiltinDataWarning
+    from arlenvs.core.errors import DataError as DataError
+    from arlenvs.core.messages import Message as Message
+    from arlenvs.core.messages import Reply as Reply
+    from arlenvs.core.messages import ToolCall as ToolCall
+    from arlenvs.core.messages import Usage as Usage
+    from arlenvs.core.options import Options as Options
+    from arlenvs.core.prompt import Prompt as Prompt
+    from arlenvs.core.steps import Advice as Advice
+    from arlenvs.core.steps import Start as Start
+    from arlenvs.core.steps import Step as Step
+    from arlenvs.core.tasks import Task as Task
+    from arlenvs.core.tools import Tool as Tool
+    from arlenvs.datasets.tables import read_table as read_table
+    from arlenvs.rollout.chat import Chat as Chat
+    from arlenvs.rollout.endpoint import Endpoint as Endpoint
+    from arlenvs.rollout.episode import Episode as Episode
+    from arlenvs.rollout.episode import Turn as Turn
+    from arlenvs.rollout.policies import Policy as Policy
+    from arlenvs.rollout.runner import run_episode as run_episode
+    from arlenvs.runs.compare import compare as compare
+    from arlenvs.runs.evaluate import evaluate as evaluate
+    from arlenvs.runs.run import Run as Run
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Advice": "core.steps",
+    "BackendError": "core.errors",
+    "BuiltinDataWarning": "core.errors",
+    "Chat": "rollout.chat",
+    "DataError": "core.errors",
+    "Endpoint": "rollout.endpoint",
+    "Env": "core.env",
+    "Episode": "rollout.episode",
+    "Message": "core.messages",
+    "Options": "core.options",
+    "Policy": "rollout.policies",
+    "Prompt": "core.prompt",
+    "Reply": "core.messages",
+    "Run": "runs.run",
+    "Start": "core.steps",
+    "Step": "core.steps",
+    "Task": "core.tasks",
+    "Tool": "core.tools",
+    "ToolCall": "core.messages",
+    "Turn": "rollout.episode",
+    "Usage": "core.messages",
+    "check": "conformance",
+    "compare": "runs.compare",
+    "evaluate": "runs.evaluate",
+    "read_table": "datasets.tables",
+    "register": "core.registry",
+    "run_episode": "rollout.runner",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'arlenvs' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"arlenvs.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+register("arlenvs/Sokoban-v0", "arlenvs.envs.sokoban:SokobanEnv")

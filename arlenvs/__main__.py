@@ -1,0 +1,3 @@
+from arlenvs.cli import main
+
+main()

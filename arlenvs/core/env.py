@@ -1,0 +1,293 @@
+"""`Env` turns tasks, a start and a transition into a Gymnasium environment."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from numbers import Integral
+from typing import Any, ClassVar, Generic, Self
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.error import ResetNeeded
+from numpy.typing import NDArray
+
+from arlenvs.core import registry, snapshots
+from arlenvs.core.errors import BuiltinDataWarning, DataError, OptionError, unknown
+from arlenvs.core.hashing import fingerprint
+from arlenvs.core.options import Options
+from arlenvs.core.prompt import Prompt
+from arlenvs.core.spaces import TextSpace
+from arlenvs.core.splits import choose_split
+from arlenvs.core.steps import Advice, Info, Start, StateT, Step
+from arlenvs.core.tasks import Task, Tasks
+from arlenvs.core.threads import run_cpu, run_io
+
+Picture = NDArray[np.uint8]
+
+
+class Env(gym.Env[str, str], ABC, Generic[StateT]):
+    """A benchmark: a command goes in, and the benchmark's own observation and reward come out.
+
+    An author writes `load_tasks`, `start` and `transition`. The state that they pass along is small,
+    immutable and JSON-able, which is what makes `fork`, `snapshot` and `restore` free.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+    options_type: ClassVar[type[Options]] = Options
+    prompt: ClassVar[type[Prompt]] = Prompt
+    # Whether `start` or `transition` may wait, as on a network. If so the async twins use a thread.
+    blocks: bool = True
+    # Whether generated tasks stand in for a published benchmark when `data` is left out.
+    stands_in: ClassVar[bool] = False
+    # Options that a snapshot or a resumed run may change, since they change no result.
+    neutral_options: ClassVar[frozenset[str]] = frozenset()
+
+    def __init__(self, **options: Any) -> None:
+        self._class_id = registry.id_of(type(self))
+        self.options = self.options_type.parse(options, self._class_id)
+        self.render_mode = self.options.render_mode
+        if self.render_mode not in (None, *self.metadata["render_modes"]):
+            raise OptionError(unknown("render_mode", self.render_mode, self.metadata["render_modes"]))
+        self.observation_space, self.action_space = TextSpace(), TextSpace()
+        self.data = self.options.data or "builtin"
+        self.splits = tuple(self.list_splits())
+        self.split = choose_split(self.options.split, self.splits)
+        self.tasks = self._tasks_of(self.split)
+        if not self.tasks:
+            raise DataError(f"{self.data} has no tasks in the split {self.split!r}.")
+        self.max_turns = self.options.max_turns or self.default_max_turns()
+        self._fingerprint = cache(self.data_fingerprint)
+        self._task: Task | None = None
+        self._last: Step[StateT] | None = None
+        self._instruction = ""
+        self._turn = 0
+        self._rng_is_shared = False
+        if self.stands_in and self.options.data is None:
+            _warn_builtin(self._class_id)
+
+    # What an author writes.
+
+    @abstractmethod
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        """The tasks of one of `list_splits()` in a fixed order, or of `all` if there are no splits."""
+
+    @abstractmethod
+    def start(self, task: Task) -> Start[StateT]:
+        """Begin a task. It may keep the task's loaded data on `self`, since `restore` calls it too."""
+
+    @abstractmethod
+    def transition(self, state: StateT, command: str) -> Step[StateT]:
+        """Play any string as a command. One that makes no sense gives `valid=False`."""
+
+    # What an author may add.
+
+    def default_max_turns(self) -> int:
+        return 50
+
+    def list_splits(self) -> Sequence[str]:
+        return ()
+
+    def data_fingerprint(self) -> str:
+        """A name for the content of the tasks. Snapshots and resumed runs must agree on it."""
+        return fingerprint((task.id, dict(task.tags), task.data) for task in self.tasks)
+
+    def metrics(self) -> Mapping[str, float]:
+        """Named numbers about the episode that just ended, which reports average."""
+        return {}
+
+    def picture(self) -> Picture | None:
+        """The current state as an RGB array."""
+        return None
+
+    def solve(self) -> list[str] | None:
+        """Commands that win from here, or None if no way is found. It may read hidden state."""
+        return None
+
+    def distance(self) -> float | None:
+        """The number of turns to a win: infinite if provably lost, None if unknown."""
+        plan = self.solve()
+        return None if plan is None else len(plan)
+
+    def expert(self) -> Advice | None:
+        """The next command and a short true reason, from only what a player has seen."""
+        return None
+
+    def find_task(self, task_id: str) -> Task | None:
+        return self.tasks.find(task_id)
+
+    def choose_task(self, options: Mapping[str, Any]) -> Task:
+        """The task that the options of `reset` ask for."""
+        for key in options.keys() - {"task"}:
+            raise OptionError(unknown("reset option", key, ["task"]))
+        wanted = options.get("task")
+        if wanted is None:
+            return self.tasks[int(self.np_random.integers(len(self.tasks)))]
+        if isinstance(wanted, Integral) and 0 <= int(wanted) < len(self.tasks):
+            return self.tasks[int(wanted)]
+        wanted = wanted.id if isinstance(wanted, Task) else wanted
+        if isinstance(wanted, str) and (task := self.find_task(wanted)):
+            return task
+        raise OptionError(
+            f"The split {self.split!r} of {self.data} has no task {wanted!r}. "
+            f"Give an index from 0 to {len(self.tasks) - 1}, or an id such as {self.tasks[0].id!r}."
+        )
+
+    # What follows from them.
+
+    @property
+    def id(self) -> str:
+        return self.spec.id if self.spec else self._class_id
+
+    @property
+    def fingerprint(self) -> str:
+        return self._fingerprint()
+
+    @property
+    def task(self) -> Task:
+        if self._task is None:
+            raise ResetNeeded("Call reset() first.")
+        return self._task
+
+    @property
+    def state(self) -> StateT:
+        return self._last_step().state
+
+    def rule_options(self) -> dict[str, Any]:
+        """This environment's own options that can change a result, as JSON."""
+        return self.options.model_dump(mode="json", exclude={*Options.model_fields, *self.neutral_options})
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
+        """Begin `options["task"]`, an index or a task id. With none, the seed picks."""
+        if self._rng_is_shared and seed is None:
+            self._np_random = copy.deepcopy(self._np_random)
+        self._rng_is_shared = False
+        super().reset(seed=int(seed) if isinstance(seed, Integral) else seed)
+        step = self._begin(self.choose_task(options or {}))
+        return step.observation, self._info(step)
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
+        last = self._last_step()
+        if last.done or self._turn >= self.max_turns:
+            raise ResetNeeded("The episode has ended. Call reset() to begin another.")
+        if not isinstance(action, str):
+            raise TypeError(f"A command is a str, not {type(action).__name__}.")
+        step = self._last = self.transition(last.state, action)
+        self._turn += 1
+        done = bool(step.done)
+        truncated = not done and self._turn >= self.max_turns
+        return step.observation, float(step.reward), done, truncated, self._info(step)
+
+    async def areset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[str, Info]:
+        return await (run_io if self.blocks else run_cpu)(partial(self.reset, seed=seed, options=options))
+
+    async def astep(self, action: str) -> tuple[str, float, bool, bool, Info]:
+        return await run_io(partial(self.step, action)) if self.blocks else self.step(action)
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        return self.picture() if self.render_mode == "rgb_array" else self._last_step().observation
+
+    def fork(self) -> Self:
+        """An independent copy, mid-episode. Loaded data stays shared."""
+        self._rng_is_shared = True  # copying it costs more than all the rest, so reset() does that
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def snapshot(self) -> dict[str, Any]:
+        """The episode so far as plain JSON, valid in another process. It holds hidden state."""
+        last = self._last_step()._asdict()
+        return {
+            "format": snapshots.FORMAT,
+            "env": self.id,
+            "fingerprint": self.fingerprint,
+            "options": self.rule_options(),
+            "task_id": self.task.id,
+            "turn": self._turn,
+            "state": snapshots.dump_state(type(self), last.pop("state")),
+            "last": snapshots.StoredStep(**last).model_dump(),
+        }
+
+    def restore(self, snapshot: Mapping[str, Any]) -> tuple[str, Info]:
+        """Continue from a snapshot, and return its observation and info. No reset is needed first."""
+        stored = snapshots.Snapshot.read(snapshot)
+        stored.check_fits(self.id, self.fingerprint, self.rule_options())
+        task = self.find_task(stored.task_id) or self._tasks_of("all").find(stored.task_id)
+        if task is None:
+            raise DataError(f"The snapshot's task {stored.task_id!r} is not in {self.data}.")
+        twin = self.fork()  # so that a damaged snapshot leaves this episode as it was
+        state = snapshots.load_state(type(self), stored.state, twin._begin(task).state)
+        step = twin._last = Step(state, **stored.last.model_dump())
+        twin._turn = stored.turn
+        self.__dict__.update(twin.__dict__)
+        return step.observation, self._info(step)
+
+    def __copy__(self) -> Self:
+        return self.fork()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.fork()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {key: getattr(self.options, key) for key in self.options.model_fields_set}
+        kept = {key: getattr(self, key) for key in ("spec", "_np_random", "_np_random_seed")}
+        episode = None if self._last is None else self.snapshot()
+        return _unpickle, (type(self), options | {"data": self.data}, kept, episode)
+
+    def _tasks_of(self, split: str) -> Tasks:
+        if self.splits and split not in self.splits:
+            return Tasks.chain([self.load_tasks(name) for name in self.splits])
+        return Tasks.of(self.load_tasks(split))
+
+    def _begin(self, task: Task) -> Step[StateT]:
+        start = self.start(task)
+        self._task, self._instruction, self._turn = task, start.instruction, 0
+        self._last = Step(start.state, start.observation, actions=start.actions)
+        return self._last
+
+    def _last_step(self) -> Step[StateT]:
+        if self._last is None:
+            raise ResetNeeded("Call reset() first.")
+        return self._last
+
+    def _info(self, step: Step[StateT]) -> Info:
+        info: Info = {
+            "task_id": self.task.id,
+            "instruction": self._instruction,
+            "turn": self._turn,
+            "success": bool(step.success),
+            "score": float(step.success if step.score is None else step.score),
+            "valid": bool(step.valid),
+        }
+        if step.actions is not None:
+            info["actions"] = list(step.actions)
+        if step.done or self._turn >= self.max_turns:
+            info["stop_reason"] = step.stop_reason if step.done else "max_turns"
+            info["metrics"] = {name: float(value) for name, value in self.metrics().items()}
+            if step.submitted is not None:
+                info["submitted"] = step.submitted
+        return info
+
+
+def _unpickle(
+    cls: type[Env[Any]], options: dict[str, Any], kept: dict[str, Any], episode: dict[str, Any] | None
+) -> Env[Any]:
+    env = cls(**options)
+    vars(env).update(kept)
+    if episode is not None:
+        env.restore(episode)
+    return env
+
+
+@cache
+def _warn_builtin(env_id: str) -> None:
+    message = (
+        f"{env_id} is using built-in tasks, which are not the benchmark. "
+        "Set data to 'official' for the benchmark, or to 'builtin' to silence this."
+    )
+    warnings.warn(message, BuiltinDataWarning, stacklevel=4)

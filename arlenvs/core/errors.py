@@ -1,0 +1,41 @@
+"""What can go wrong. A bad model reply is not here: it is an observation."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DataError(Exception):
+    """A file, or the name of one, is missing or wrong."""
+
+
+class OptionError(ValueError):
+    """An option, id or argument is wrong."""
+
+
+class MissingExtraError(ImportError):
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(f"{feature} needs the '{extra}' extra: pip install 'arlenvs[{extra}]'")
+
+
+class BackendError(Exception):
+    """An endpoint, sandbox or retriever failed. It says nothing about the model, so it is never scored."""
+
+
+class FatalBackendError(BackendError):
+    """A backend failure that every episode would meet, such as a wrong key. It stops a run."""
+
+
+class ContextOverflowError(Exception):
+    """The prompt no longer fits the model. Raised by a policy, it ends that one episode."""
+
+
+class BuiltinDataWarning(UserWarning):
+    """`data=` was left out, so the tasks are generated ones and not the benchmark's."""
+
+
+def unknown(kind: str, given: object, valid: Iterable[str]) -> str:
+    """The message for a name that is not one of `valid`."""
+    names = list(valid)
+    close = get_close_matches(str(given), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return f"Unknown {kind} {given!r}.{hint} Choose from: {', '.join(names)}."

@@ -1,0 +1,168 @@
+"""How an environment is put to a model, and how the model's reply is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+from arlenvs.core.messages import Reply
+from arlenvs.core.steps import Advice, Info
+from arlenvs.core.tags import first_block, split_reasoning
+from arlenvs.core.templates import PICTURE, Templates, fill, fill_paragraphs
+from arlenvs.core.tools import Tool
+
+History = int | Literal["all"]
+
+_QUOTED_COMMAND_CHARS = 300
+
+
+class Exchange(NamedTuple):
+    """A past turn: what the model saw, and the command that it gave."""
+
+    observation: str
+    command: str
+
+
+class View(NamedTuple):
+    """All that a prompt may read. None of it is hidden state, so it also serves a remote environment."""
+
+    observation: str
+    info: Info
+    past: Sequence[Exchange]  # the turns to show, oldest first
+
+
+class Parsed(NamedTuple):
+    command: str  # empty if the reply has none
+    format_valid: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Style:
+    """The choices made in `Chat(...)` that a prompt follows."""
+
+    think_required: bool = False
+    use_tools: bool = False
+    images: bool = False
+    show_actions: bool = True
+    templates: Templates | None = None  # a user's or a protocol's text, in place of `Prompt.template`
+
+
+class Prompt:
+    """The default prompt, which suits any environment. Subclass it to change the words or the parsing."""
+
+    # A paragraph with an empty field is left out. How to reply is added at the end.
+    template: ClassVar[str] = (
+        "You are carrying out a task by giving one command at a time.\n\n"
+        "Task: {task_description}\n\n"
+        "Your latest turns:\n{action_history}\n\n"
+        "Turn {current_step}. You see:\n{current_observation}\n\n"
+        "Commands you can give now:\n{admissible_actions}"
+    )
+    # The next message where history appends.
+    follow_up_template: ClassVar[str] = (
+        "{current_observation}\n\nCommands you can give now:\n{admissible_actions}"
+    )
+    history: ClassVar[History] = 2
+    tools: ClassVar[tuple[Tool, ...]] = (Tool("act", "Give one command.", "command"),)
+    placeholders: ClassVar[tuple[str, ...]] = (
+        "task_description",
+        "step_count",
+        "history_length",
+        "action_history",
+        "current_step",
+        "current_observation",
+        "admissible_actions",
+        "available_actions",
+    )
+
+    def __init__(self, style: Style) -> None:
+        self.style = style
+
+    @classmethod
+    def read_templates(cls, text: str, origin: str) -> Templates:
+        """Read a template file: plain text, or Python constants in ARLArena's form."""
+        templates = Templates.from_python(text, origin) if origin.endswith(".py") else Templates(text)
+        templates.check(cls.placeholders, origin)
+        return templates
+
+    def render(self, view: View) -> str:
+        """A prompt that stands by itself."""
+        fields = self.fields(view)
+        templates = self.style.templates
+        if templates is None:
+            return f"{fill_paragraphs(self.template, fields)}\n\n{self.how_to_reply()}"
+        text = templates.main if view.past else templates.first or templates.main
+        if self.style.images:
+            text = templates.visual or text
+            if "<image>" in text:
+                text, fields = text.replace("<image>", PICTURE), fields | {"current_observation": ""}
+        return fill(text, fields)
+
+    def follow_up(self, view: View) -> str:
+        """What the last command brought, for a history that appends."""
+        text = fill_paragraphs(self.follow_up_template, self.fields(view))
+        return text if view.info["format_valid"] else f"{text}\n\n{self.how_to_reply()}"
+
+    def fields(self, view: View) -> dict[str, str]:
+        turn = view.info["turn"]
+        actions = self.format_actions(view.info.get("actions", ())) if self.style.show_actions else ""
+        first = turn - len(view.past) + 1
+        return {
+            "task_description": view.info["instruction"],
+            "step_count": str(turn),
+            "history_length": str(len(view.past)),
+            "action_history": "\n".join(self.format_turn(n, past) for n, past in enumerate(view.past, first)),
+            "current_step": str(turn + 1),
+            "current_observation": PICTURE if self.style.images else view.observation,
+            "admissible_actions": actions,
+            "available_actions": actions,
+        }
+
+    def format_observation(self, observation: str, info: Info) -> str:
+        """An observation as the model is shown it, now and in later history."""
+        return observation
+
+    def format_actions(self, actions: Sequence[str]) -> str:
+        return "\n".join(actions)
+
+    def format_turn(self, number: int, past: Exchange) -> str:
+        command = past.command[:_QUOTED_COMMAND_CHARS].replace(PICTURE, "") or "(your reply had no command)"
+        if self.style.images:
+            return f"Turn {number} command: {command}"
+        return f"Turn {number} observation:\n{past.observation}\nTurn {number} command: {command}"
+
+    def how_to_reply(self) -> str:
+        think = "First reason" if self.style.think_required else "You may first reason"
+        act = "call one tool" if self.style.use_tools else "give one command between <action> and </action>"
+        return f"{think} between <think> and </think>. Then {act}."
+
+    def parse(self, reply: Reply) -> Parsed:
+        reasoning, answer = split_reasoning(reply.text)
+        command = self._read_call(reply) if self.style.use_tools else self.read_command(answer)
+        reasoned = bool(reasoning or (reply.reasoning or "").strip())
+        return Parsed(self.clean(command), bool(command) and (reasoned or not self.style.think_required))
+
+    def read_command(self, answer: str) -> str:
+        """The command in a reply whose reasoning has been dropped, or an empty string."""
+        block = first_block(answer, "action")
+        return block.content if block else ""
+
+    def clean(self, command: str) -> str:
+        """A command as the environment spells it."""
+        return command
+
+    def write(self, advice: Advice, turn: int) -> Reply:
+        """The reply that a model would write to give this command for this reason."""
+        thought = f"<think>{advice.reason}</think>" if advice.reason else ""
+        if not advice.command:
+            return Reply(thought, finish_reason="stop")
+        if not self.style.use_tools:
+            return Reply(thought + self.write_command(advice.command), finish_reason="stop")
+        calls = filter(None, (tool.write(advice.command, f"call_{turn}") for tool in self.tools))
+        return Reply(thought, tool_calls=tuple(calls)[:1], finish_reason="tool_calls")
+
+    def write_command(self, command: str) -> str:
+        return f"<action>{command}</action>"
+
+    def _read_call(self, reply: Reply) -> str:
+        commands = (tool.read(call) for call in reply.tool_calls[:1] for tool in self.tools)
+        return next(filter(None, commands), "")

@@ -1,0 +1,95 @@
+"""The stored form of an episode in progress: plain JSON, with a format version."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from arlenvs.core.errors import DataError
+from arlenvs.core.options import explain
+from arlenvs.core.steps import StopReason
+
+FORMAT = 1
+
+
+class StoredStep(BaseModel):
+    """The last `Step`, without its state."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    observation: str
+    reward: float
+    done: bool
+    success: bool
+    score: float | None
+    valid: bool
+    actions: list[str] | None
+    submitted: str | None
+    stop_reason: StopReason
+
+
+class Snapshot(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    format: int
+    env: str
+    fingerprint: str
+    options: dict[str, Any]
+    task_id: str
+    turn: int = Field(ge=0)
+    state: Any
+    last: StoredStep
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "Snapshot":
+        check_format(stored, FORMAT, "snapshot")
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            raise DataError(f"This is not an environment's snapshot: {explain(error)}") from None
+
+    def check_fits(self, env_id: str, fingerprint: str, options: Mapping[str, Any]) -> None:
+        pairs = {
+            "environment": (self.env, env_id),
+            # An option that the snapshot lacks was added since, with a default that changes nothing.
+            **{f"option {key}": (self.options.get(key, value), value) for key, value in options.items()},
+            "data fingerprint": (self.fingerprint, fingerprint),
+        }
+        for what, (theirs, ours) in pairs.items():
+            if theirs != ours:
+                raise DataError(f"The snapshot's {what} is {theirs!r}, but this one's is {ours!r}.")
+
+
+def check_format(stored: object, newest: int, what: str) -> None:
+    """Refuse a stored object that has no format version, or one from a later release."""
+    version = stored.get("format") if isinstance(stored, Mapping) else None
+    if not isinstance(version, int):
+        raise DataError(f"This is not a {what} of arlenvs: it has no format version.")
+    if version > newest:
+        raise DataError(f"This {what} has format {version}; this release reads {newest}. Upgrade arlenvs.")
+
+
+def dump_state(env_type: type, state: Any) -> Any:
+    return _adapter(_declared_state(env_type) or type(state)).dump_python(state, mode="json")
+
+
+def load_state(env_type: type, stored: Any, example: Any) -> Any:
+    """Rebuild a state as the type declared in `Env[...]`, or else as the type of `example`."""
+    try:
+        return _adapter(_declared_state(env_type) or type(example)).validate_python(stored)
+    except ValidationError as error:
+        raise DataError(f"The snapshot's state is damaged: {explain(error)}") from None
+
+
+@cache
+def _adapter(state_type: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(state_type)
+
+
+def _declared_state(env_type: type) -> Any:
+    for cls in env_type.__mro__:
+        for base in vars(cls).get("__orig_bases__", ()):
+            if get_origin(base) in env_type.__mro__ and not getattr(base, "__parameters__", ()):
+                return get_args(base)[0]
+    return None

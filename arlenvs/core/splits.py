@@ -1,0 +1,33 @@
+"""Choosing a split, by one rule for every environment."""
+
+from collections.abc import Sequence
+
+from arlenvs.core.errors import OptionError, unknown
+
+# A usual name, and what data sets call it instead.
+_ALSO_CALLED = {
+    "validation": ("valid", "dev", "val", "valid_seen"),
+    "test": ("valid_unseen",),
+}
+
+
+class UnknownSplitError(OptionError):
+    def __init__(self, message: str, splits: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.splits = splits
+
+
+def choose_split(wanted: str | None, splits: Sequence[str]) -> str:
+    """The split of `splits` that `wanted` means. With no wish it is `train`, or the only one there is."""
+    if wanted is None and len(splits) <= 1:
+        return splits[0] if splits else "all"
+    name = (wanted or "train").lower()
+    for spelling in (wanted, name, *_ALSO_CALLED.get(name, ())):
+        if spelling is not None and spelling in (*splits, "all"):
+            return spelling
+    choices = list(dict.fromkeys([*splits, "all"]))
+    if wanted is None:
+        message = f"This data has no train split, the default. Set split to one of: {', '.join(choices)}."
+    else:
+        message = unknown("split", wanted, choices)
+    raise UnknownSplitError(message, splits)

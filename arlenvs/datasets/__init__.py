@@ -1,0 +1,1 @@
+"""Getting data and reading it, in the forms in which it is really published and saved."""

@@ -1,0 +1,107 @@
+"""The download cache. An entry never changes once it is there, so many machines can share one."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from arlenvs.core.errors import BackendError, DataError
+from arlenvs.core.hashing import fingerprint
+from arlenvs.core.progress import progress_bar
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    url: str
+    name: str  # its path inside the entry's folder
+    sha256: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Files that are published together."""
+
+    name: str
+    downloads: tuple[Download, ...]
+
+    @property
+    def folder(self) -> Path:
+        identity = fingerprint((file.name, file.sha256 or file.url) for file in self.downloads)
+        return home() / "downloads" / f"{self.name}-{identity}"
+
+    @property
+    def is_cached(self) -> bool:
+        return all((self.folder / file.name).is_file() for file in self.downloads)
+
+    def fetch(self) -> Path:
+        """The folder of the entry's files, which are downloaded if they are missing."""
+        for file in self.downloads:
+            target = self.folder / file.name
+            if not target.is_file():
+                self._download(file, target)
+            _verify_once(file, target)
+        return self.folder
+
+    def _download(self, file: Download, target: Path) -> None:
+        # On demand, since httpx and filelock are slow to load and most starts need neither.
+        from filelock import FileLock
+
+        from arlenvs.net.download import download
+
+        partial = _beside(target, "part")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(_beside(target, "lock")):
+                if target.is_file():  # another process got it while this one waited
+                    return
+                with progress_bar(f"{self.name}: {file.name}") as progress:
+                    download(file.url, partial, progress)
+                if not _matches(file, partial):
+                    partial.unlink()
+                    raise BackendError(f"{file.url} gave a file with the wrong checksum")
+                _mark_verified(partial.rename(target))
+        except (BackendError, OSError) as error:
+            raise DataError(f"Cannot download {self.name}: {str(error).rstrip('.')}.\n{self._by_hand()}") from None
+
+    def _by_hand(self) -> str:
+        missing = (file for file in self.downloads if not (self.folder / file.name).is_file())
+        steps = "".join(f"\n  {file.url}\n    as {self.folder / file.name}" for file in missing)
+        return f"To supply it yourself, save{steps}"
+
+
+def home() -> Path:
+    return Path(os.environ.get("ARLENVS_HOME") or platformdirs.user_cache_dir("arlenvs")).expanduser()
+
+
+def _verify_once(file: Download, target: Path) -> None:
+    """Check a file that was put there by hand, or has changed since it was checked."""
+    with suppress(OSError):
+        if _beside(target, "ok").read_text() == _stamp(target):
+            return
+    if not _matches(file, target):
+        raise DataError(f"{target} has the wrong checksum. Delete it, or replace it with {file.url}.")
+    _mark_verified(target)
+
+
+def _mark_verified(target: Path) -> None:
+    with suppress(OSError):  # a read-only cache is checked at each start instead
+        _beside(target, "ok").write_text(_stamp(target))
+
+
+def _matches(file: Download, path: Path) -> bool:
+    if file.sha256 is None:
+        return True
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256
+
+
+def _stamp(path: Path) -> str:
+    stat = path.stat()
+    return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
+def _beside(target: Path, kind: str) -> Path:
+    return target.with_name(f".{target.name}.{kind}")

@@ -1,0 +1,5 @@
+"""Sokoban: push every box onto a target."""
+
+from arlenvs.envs.sokoban.env import SokobanEnv
+
+__all__ = ["SokobanEnv"]

@@ -1,0 +1,145 @@
+"""Boxoban and XSB level files."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from arlenvs.core.errors import DataError
+from arlenvs.core.hashing import fingerprint
+from arlenvs.core.shared import shared
+from arlenvs.core.tasks import Tasks
+from arlenvs.datasets.files import open_files, stamp
+
+MAX_SIDE = 100
+MAX_FILE_BYTES = 64 << 20
+
+_SPLIT_FOLDERS = ("train", "valid", "validation", "test")
+_LEVEL_FILE = re.compile(r"\.(txt|xsb|sok)(\.(gz|xz|bz2))?$", re.IGNORECASE)
+_NOT_LEVELS = ("readme", "licen", "notice")
+# Such a line is part of a level, even if a wrong symbol keeps it from being a row.
+_WALLED_LINE = re.compile(r"\s*#.*#")
+# Some collections write floor as - or _, since mail and web pages lose spaces.
+_AS_FLOOR = str.maketrans("-_\xa0", "   ")
+
+
+@dataclass(frozen=True)
+class LevelFile:
+    name: str  # its path without the extension; empty for a file that stands alone
+    origin: str
+    text: str
+
+    @property
+    def split(self) -> str | None:
+        folders = (part.lower() for part in reversed(PurePosixPath(self.name).parent.parts))
+        return next((folder for folder in folders if folder in _SPLIT_FOLDERS), None)
+
+    @cached_property
+    def levels(self) -> list[str]:
+        """Each level as its rows, joined by newlines."""
+        levels = [_checked(rows, f"{self.origin}, line {line}") for line, rows in self._blocks()]
+        if not levels:
+            raise DataError(f"{self.origin} holds no Sokoban level: no row is made of the symbols # . $ * @ +.")
+        return levels
+
+    @property
+    def tasks(self) -> Tasks:
+        folder = str(PurePosixPath(self.name).parent)
+        tags = {} if folder == "." else {"set": folder}
+        levels = self.levels
+        return Tasks.numbered(f"{self.name or 'level'}/", len(levels), lambda index: (tags, levels[index]))
+
+    def _blocks(self) -> Iterator[tuple[int, list[str]]]:
+        rows: list[str] = []
+        for number, line in enumerate([*self.text.split("\n"), ""], 1):
+            row = line.lstrip("\ufeff").translate(_AS_FLOOR).rstrip()
+            if _is_row(row):
+                rows.append(row)
+            elif rows and _WALLED_LINE.match(row):
+                symbol = next(symbol for symbol in row if symbol not in " #.$*@+")
+                raise DataError(f"{self.origin}, line {number}: {symbol!r} is not one of # . $ * @ + or a space.")
+            elif rows:
+                # A line of # alone is a divider or the frame of a comment.
+                if len(rows) > 1 or rows[0].strip("# "):
+                    yield number - len(rows), rows
+                rows = []
+
+
+class LevelSet:
+    """The level files under one path. A file is parsed when its split is first asked for."""
+
+    def __init__(self, files: list[LevelFile]) -> None:
+        self._files = files
+        self._tasks: dict[str, Tasks] = {}
+        self._fingerprints: dict[str, str] = {}
+        self.splits = [split for split in _SPLIT_FOLDERS if any(file.split == split for file in files)]
+        if self.splits and any(file.split is None for file in files):
+            self.splits.append("all")  # more than the splits end to end
+
+    def tasks(self, split: str) -> Tasks:
+        if split not in self._tasks:
+            self._tasks[split] = Tasks.chain([file.tasks for file in self._of(split)])
+        return self._tasks[split]
+
+    def fingerprint(self, split: str) -> str:
+        if split not in self._fingerprints:
+            self._fingerprints[split] = fingerprint((file.name, file.levels) for file in self._of(split))
+        return self._fingerprints[split]
+
+    def _of(self, split: str) -> list[LevelFile]:
+        return [file for file in self._files if split in ("all", file.split)]
+
+
+def load_levels(path: Path, inside: str = "") -> LevelSet:
+    """The levels of a file, folder or archive, or only those under its folder `inside`."""
+    return _load_levels(path, inside, stamp(path))
+
+
+@shared(keep=8)
+def _load_levels(path: Path, inside: str, _stamp: object) -> LevelSet:
+    def wanted(name: str) -> bool:
+        *folders, leaf = name.lower().split("/")
+        if inside:  # the name ends in .zip while it is still the download itself
+            return leaf.endswith(".zip") or (inside in folders and bool(_LEVEL_FILE.search(leaf)))
+        return bool(_LEVEL_FILE.search(leaf)) and not leaf.startswith(_NOT_LEVELS)
+
+    found = sorted((file.name, file.origin, file.read_text(MAX_FILE_BYTES)) for file in open_files(path, wanted))
+    if not found:
+        raise DataError(f"{path} holds no level file. Their names end in .txt, .xsb or .sok.")
+    names = _task_prefixes([name for name, _, _ in found])
+    return LevelSet([LevelFile(name, origin, text) for name, (_, origin, text) in zip(names, found, strict=True)])
+
+
+def _task_prefixes(names: list[str]) -> list[str]:
+    """Paths without extensions or the folders that all share, so that packing the data changes no id."""
+    parts = [name.split("/") for name in names]
+    while all(len(path) > 1 and path[0] == parts[0][0] for path in parts):
+        if parts[0][0].lower() in _SPLIT_FOLDERS:
+            break
+        parts = [path[1:] for path in parts]
+    if len(parts) == 1 and len(parts[0]) == 1:
+        return [""]
+    paths = ["/".join(path) for path in parts]
+    stems = [_LEVEL_FILE.sub("", path) for path in paths]
+    return stems if len(set(stems)) == len(stems) else paths
+
+
+def _is_row(line: str) -> bool:
+    return "#" in line and not line.strip(" #.$*@+")
+
+
+def _checked(rows: list[str], where: str) -> str:
+    indent = min(len(row) - len(row.lstrip()) for row in rows)
+    height, width = len(rows), max(map(len, rows)) - indent
+    if max(height, width) > MAX_SIDE:
+        raise DataError(f"{where}: the level is {height}x{width}, over the limit of {MAX_SIDE}x{MAX_SIDE}.")
+    text = "\n".join(row[indent:] for row in rows)
+    players = text.count("@") + text.count("+")
+    boxes, targets = text.count("$") + text.count("*"), text.count(".") + text.count("*") + text.count("+")
+    if players != 1:
+        found = "no player" if players == 0 else f"{players} players"
+        raise DataError(f"{where}: the level has {found}. It needs one @, or + on a target.")
+    if boxes != targets or boxes == 0:
+        raise DataError(f"{where}: the level has {boxes} boxes and {targets} targets. It needs a target for each box.")
+    return text
