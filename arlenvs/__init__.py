@@ -6,13 +6,14 @@ Importing the package registers the environments. Every other name loads on firs
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from arlenvs.core.registry import register
+from arlenvs.core.registry import register as register
 
 if TYPE_CHECKING:
     from arlenvs.conformance import check as check
     from arlenvs.core.env import Env as Env
     from arlenvs.core.errors import BackendError as BackendError
     from arlenvs.core.errors import BuiltinDataWarning as BuiltinDataWarning
+    from arlenvs.core.errors import ContextOverflowError as ContextOverflowError
     from arlenvs.core.errors import DataError as DataError
     from arlenvs.core.messages import Message as Message
     from arlenvs.core.messages import Reply as Reply
@@ -43,6 +44,7 @@ _HOMES = {
     "BackendError": "core.errors",
     "BuiltinDataWarning": "core.errors",
     "Chat": "rollout.chat",
+    "ContextOverflowError": "core.errors",
     "DataError": "core.errors",
     "Endpoint": "rollout.endpoint",
     "Env": "core.env",

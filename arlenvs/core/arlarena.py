@@ -1,4 +1,4 @@
-"""What the environments' `arlarena` prompts share: that suite's way of writing history and reading replies."""
+"""What the environments' `arlarena` prompts share: how that suite writes history and reads replies."""
 
 from arlenvs.core.messages import Reply
 from arlenvs.core.prompt import Exchange, Prompt

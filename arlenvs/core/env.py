@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from numbers import Integral
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Literal, Self
 
 import gymnasium as gym
 import numpy as np
@@ -41,8 +41,6 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     blocks: bool = True
     # Whether generated tasks stand in for a published benchmark when `data` is left out.
     stands_in: ClassVar[bool] = False
-    # Options that a snapshot or a resumed run may change, since they change no result.
-    neutral_options: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, **options: Any) -> None:
         self._class_id = registry.id_of(type(self))
@@ -154,9 +152,17 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     def state(self) -> StateT:
         return self._last_step().state
 
+    @property
+    def info(self) -> Info:
+        """The info of the last reset or step."""
+        return self._info(self._last_step())
+
+    def has(self, hook: Literal["solve", "expert", "picture"]) -> bool:
+        return getattr(type(self), hook) is not getattr(Env, hook)
+
     def rule_options(self) -> dict[str, Any]:
         """This environment's own options that can change a result, as JSON."""
-        return self.options.model_dump(mode="json", exclude={*Options.model_fields, *self.neutral_options})
+        return self.options.model_dump(mode="json", exclude={*Options.model_fields, *self.options.neutral})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
         """Begin `options["task"]`, an index or a task id. With none, the seed picks."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class DataError(Exception):
@@ -19,6 +20,8 @@ class MissingExtraError(ImportError):
 
 class BackendError(Exception):
     """An endpoint, sandbox or retriever failed. It says nothing about the model, so it is never scored."""
+
+    episode: Any = None  # from `run_episode`: the `Episode` as far as it got
 
 
 class FatalBackendError(BackendError):

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from arlenvs.core.errors import OptionError, unknown
 
@@ -37,6 +37,21 @@ class Options(Settings):
     split: str | None = Field(None, description="which tasks; 'all' always works")
     max_turns: int | None = Field(None, ge=1, description="commands before an episode is truncated")
     render_mode: str | None = Field(None, description="what render() returns")
+
+    # Options that change no result, so that a snapshot or a resumed run may differ in them.
+    neutral: ClassVar[tuple[str, ...]] = ()
+    # Options that shape the built-in data, and mean nothing with any other.
+    builtin_only: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="after")
+    def _check_builtin_only(self) -> Self:
+        for key in self.builtin_only:
+            if (
+                self.data not in (None, "builtin")
+                and getattr(self, key) != type(self).model_fields[key].default
+            ):
+                raise ValueError(f"{key} shapes the built-in data, so it cannot go with data={self.data!r}")
+        return self
 
 
 def explain(error: ValidationError) -> str:

@@ -1,6 +1,6 @@
 """The stored form of an episode in progress: plain JSON, with a format version."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, get_args, get_origin
 
@@ -11,6 +11,8 @@ from arlenvs.core.options import explain
 from arlenvs.core.steps import StopReason
 
 FORMAT = 1
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class StoredStep(BaseModel):
@@ -50,15 +52,16 @@ class Snapshot(BaseModel):
             raise DataError(f"This is not an environment's snapshot: {explain(error)}") from None
 
     def check_fits(self, env_id: str, fingerprint: str, options: Mapping[str, Any]) -> None:
-        pairs = {
-            "environment": (self.env, env_id),
-            # An option that the snapshot lacks was added since, with a default that changes nothing.
-            **{f"option {key}": (self.options.get(key, value), value) for key, value in options.items()},
-            "data fingerprint": (self.fingerprint, fingerprint),
-        }
-        for what, (theirs, ours) in pairs.items():
-            if theirs != ours:
-                raise DataError(f"The snapshot's {what} is {theirs!r}, but this one's is {ours!r}.")
+        check_same("environment", {"id": self.env}, {"id": env_id})
+        check_same("option", self.options, options)
+        check_same("data", {"fingerprint": self.fingerprint}, {"fingerprint": fingerprint})
+
+
+def check_same(kind: str, stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    """A key that the snapshot lacks was added since, with a default that changes nothing."""
+    for key, ours in current.items():
+        if (theirs := stored.get(key, ours)) != ours:
+            raise DataError(f"The snapshot's {kind} {key} is {theirs!r}, but here it is {ours!r}.")
 
 
 def check_format(stored: object, newest: int, what: str) -> None:
@@ -80,11 +83,6 @@ def load_state(env_type: type, stored: Any, example: Any) -> Any:
         return _adapter(_declared_state(env_type) or type(example)).validate_python(stored)
     except ValidationError as error:
         raise DataError(f"The snapshot's state is damaged: {explain(error)}") from None
-
-
-@cache
-def _adapter(state_type: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(state_type)
 
 
 def _declared_state(env_type: type) -> Any:

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -23,6 +24,28 @@ async def run_io(work: Callable[[], T]) -> T:
 async def run_cpu(work: Callable[[], T]) -> T:
     """Run work that keeps the interpreter busy: a solver, a level generator."""
     return await asyncio.wrap_future(_pool("cpu", _CPU_THREADS).submit(work))
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, also where an event loop is running already, as in a notebook."""
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(work)
+    started: Future[asyncio.Task[T]] = Future()
+
+    async def main() -> T:
+        task = asyncio.create_task(work)
+        started.set_result(task)
+        return await task
+
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(asyncio.run, main())
+        try:
+            return result.result()
+        except KeyboardInterrupt:
+            task = started.result()
+            with suppress(RuntimeError):  # it has just ended
+                task.get_loop().call_soon_threadsafe(task.cancel)
+            raise
 
 
 @cache

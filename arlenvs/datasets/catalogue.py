@@ -31,7 +31,11 @@ _BOXOBAN_ARCHIVE = Entry(
 )
 _BOXOBAN_TEST = Entry(
     "boxoban-test",
-    (_boxoban_file("unfiltered/test/000.txt", "272928a4e7c185fdf84daa523b298750b6ff08703cb0c20d3be7eff93acc5256"),),
+    (
+        _boxoban_file(
+            "unfiltered/test/000.txt", "272928a4e7c185fdf84daa523b298750b6ff08703cb0c20d3be7eff93acc5256"
+        ),
+    ),
 )
 _BOXOBAN_HARD = Entry(
     "boxoban-hard",
@@ -44,10 +48,17 @@ _BOXOBAN_HARD = Entry(
 )
 
 CATALOGUE = (
-    Dataset("boxoban-test", "sokoban", "the unfiltered test levels", _BOXOBAN_CREDIT, _BOXOBAN_TEST, official=True),
+    Dataset(
+        "boxoban-test", "sokoban", "the unfiltered test levels", _BOXOBAN_CREDIT, _BOXOBAN_TEST, official=True
+    ),
     Dataset("boxoban-hard", "sokoban", "the hard levels", _BOXOBAN_CREDIT, _BOXOBAN_HARD),
     Dataset(
-        "boxoban-medium", "sokoban", "the medium levels, in splits", _BOXOBAN_CREDIT, _BOXOBAN_ARCHIVE, inside="medium"
+        "boxoban-medium",
+        "sokoban",
+        "the medium levels, in splits",
+        _BOXOBAN_CREDIT,
+        _BOXOBAN_ARCHIVE,
+        inside="medium",
     ),
     Dataset(
         "boxoban-unfiltered",
@@ -68,10 +79,16 @@ def named(name: str) -> Dataset:
     raise DataError(unknown("data set", name, (dataset.name for dataset in CATALOGUE)))
 
 
+def names_for(env: str) -> dict[str, Dataset]:
+    """What `data=` may name in one environment."""
+    own = {dataset.name: dataset for dataset in CATALOGUE if dataset.env == env}
+    official = [dataset for dataset in own.values() if dataset.official]
+    return {"official": official[0]} | own if official else own
+
+
 def locate(env: str, data: str) -> tuple[Path, Dataset | None]:
     """Where the files of `data` are, downloading them if it is one of `env`'s catalogue names."""
-    names = {dataset.name: dataset for dataset in CATALOGUE if dataset.env == env}
-    names |= {"official": dataset for dataset in names.values() if dataset.official}
+    names = names_for(env)
     if dataset := names.get(data):
         return dataset.entry.fetch(), dataset
     path = Path(data).expanduser()

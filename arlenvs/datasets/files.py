@@ -71,7 +71,10 @@ class File:
         for bom, encoding in _BOMS.items():
             if head.startswith(bom):
                 return encoding, "replace"
-        for encoding, low, high in (("utf-16-le", head[::2], head[1::2]), ("utf-16-be", head[1::2], head[::2])):
+        for encoding, low, high in (
+            ("utf-16-le", head[::2], head[1::2]),
+            ("utf-16-be", head[1::2], head[::2]),
+        ):
             if 0 not in low and 2 * high.count(0) > len(high) > 1:
                 return encoding, "replace"
         return "utf-8-sig", "arlenvs.cp1252"

@@ -6,7 +6,6 @@ belongs elsewhere is dropped before the slow search, which lets any one task be 
 
 import hashlib
 import random
-
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -21,7 +20,6 @@ SPLIT_SIZES = {"train": 100_000, "validation": 500, "test": 500}
 _SPLIT_OF_HASH = ("test", "validation", *["train"] * 6)
 # A 5x5 room has too few levels to fill a split, so the search for a new one must end.
 _TRIES_FOR_A_NEW_LEVEL = 24
-
 
 
 @lru_cache(maxsize=4096)

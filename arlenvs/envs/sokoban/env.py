@@ -37,13 +37,12 @@ class SokobanOptions(Options):
     search_depth: int = Field(30, ge=20, le=300, description="how far the generator plays backwards")
     solver_nodes: int = Field(200_000, ge=2, description="the solver's budget")
 
+    builtin_only = ("size", "boxes", "search_depth")
+
     @model_validator(mode="after")
     def _check_room(self) -> Self:
         if self.boxes > _MOST_BOXES.get(self.size, self.boxes):
             raise ValueError(f"size={self.size} has room for at most {_MOST_BOXES[self.size]} boxes")
-        generating = self.model_fields_set & {"size", "boxes", "search_depth"}
-        if generating and self.data not in (None, "builtin"):
-            raise ValueError(f"{min(generating)} shapes generated levels, so it cannot go with data={self.data!r}")
         return self
 
 
@@ -105,7 +104,9 @@ class SokobanEnv(Env[State]):
         level = self._level = self._level_of(task)
         self._ground: Picture | None = None
         self._solutions: Mapping[Position, Solution] = {}
-        return Start(State(level.start, 0), level.text(level.start), "Push every box onto a target.", COMMANDS)
+        return Start(
+            State(level.start, 0), level.text(level.start), "Push every box onto a target.", COMMANDS
+        )
 
     def transition(self, state: State, command: str) -> Step[State]:
         level = self._level
@@ -114,7 +115,9 @@ class SokobanEnv(Env[State]):
         placed, boxes = level.placed(position), len(position.boxes)
         won = placed == boxes
         reward = _STEP_REWARD + ((placed > state.counted) - (placed < state.counted)) + _WIN_REWARD * won
-        return Step(State(position, placed), level.text(position), reward, won, won, placed / boxes, valid, COMMANDS)
+        return Step(
+            State(position, placed), level.text(position), reward, won, won, placed / boxes, valid, COMMANDS
+        )
 
     def picture(self) -> Picture:
         position = self.state.position
@@ -137,7 +140,11 @@ class SokobanEnv(Env[State]):
         if self._files:
             return Level.from_rows(task.data.split("\n"))
         split, number = task.data
-        return level_for_seed(self._recipe, number) if split == "seed" else builtin_level(self._recipe, split, number)
+        return (
+            level_for_seed(self._recipe, number)
+            if split == "seed"
+            else builtin_level(self._recipe, split, number)
+        )
 
     def _solution(self) -> Solution:
         """The last solution serves every position along it, so following it costs one search."""

@@ -100,7 +100,9 @@ def _play_backwards(recipe: Recipe, room: Room) -> tuple[int, int, tuple[int, ..
     targets = frozenset(room.targets)
     if not all(any(_pulls(size, room.floor, target)) for target in targets):
         return None
-    exits = {cell: [(to, 2 * cell - to) for to in _around(size, cell) if to in room.floor] for cell in room.floor}
+    exits = {
+        cell: [(to, 2 * cell - to) for to in _around(size, cell) if to in room.floor] for cell in room.floor
+    }
     seen: set[tuple[int, int]] = set()
     best_score, best = 0, None
 

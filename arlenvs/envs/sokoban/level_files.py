@@ -40,7 +40,9 @@ class LevelFile:
         """Each level as its rows, joined by newlines."""
         levels = [_checked(rows, f"{self.origin}, line {line}") for line, rows in self._blocks()]
         if not levels:
-            raise DataError(f"{self.origin} holds no Sokoban level: no row is made of the symbols # . $ * @ +.")
+            raise DataError(
+                f"{self.origin} holds no Sokoban level: no row is made of the symbols # . $ * @ +."
+            )
         return levels
 
     @property
@@ -58,7 +60,9 @@ class LevelFile:
                 rows.append(row)
             elif rows and _WALLED_LINE.match(row):
                 symbol = next(symbol for symbol in row if symbol not in " #.$*@+")
-                raise DataError(f"{self.origin}, line {number}: {symbol!r} is not one of # . $ * @ + or a space.")
+                raise DataError(
+                    f"{self.origin}, line {number}: {symbol!r} is not one of # . $ * @ + or a space."
+                )
             elif rows:
                 # A line of # alone is a divider or the frame of a comment.
                 if len(rows) > 1 or rows[0].strip("# "):
@@ -104,11 +108,15 @@ def _load_levels(path: Path, inside: str, _stamp: object) -> LevelSet:
             return leaf.endswith(".zip") or (inside in folders and bool(_LEVEL_FILE.search(leaf)))
         return bool(_LEVEL_FILE.search(leaf)) and not leaf.startswith(_NOT_LEVELS)
 
-    found = sorted((file.name, file.origin, file.read_text(MAX_FILE_BYTES)) for file in open_files(path, wanted))
+    found = sorted(
+        (file.name, file.origin, file.read_text(MAX_FILE_BYTES)) for file in open_files(path, wanted)
+    )
     if not found:
         raise DataError(f"{path} holds no level file. Their names end in .txt, .xsb or .sok.")
     names = _task_prefixes([name for name, _, _ in found])
-    return LevelSet([LevelFile(name, origin, text) for name, (_, origin, text) in zip(names, found, strict=True)])
+    return LevelSet(
+        [LevelFile(name, origin, text) for name, (_, origin, text) in zip(names, found, strict=True)]
+    )
 
 
 def _task_prefixes(names: list[str]) -> list[str]:
@@ -141,5 +149,7 @@ def _checked(rows: list[str], where: str) -> str:
         found = "no player" if players == 0 else f"{players} players"
         raise DataError(f"{where}: the level has {found}. It needs one @, or + on a target.")
     if boxes != targets or boxes == 0:
-        raise DataError(f"{where}: the level has {boxes} boxes and {targets} targets. It needs a target for each box.")
+        raise DataError(
+            f"{where}: the level has {boxes} boxes and {targets} targets. It needs a target for each box."
+        )
     return text

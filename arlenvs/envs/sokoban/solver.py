@@ -32,8 +32,14 @@ def solve(level: Level, position: Position, budget: int) -> Solution:
     if level.placed(position) == len(level.targets):
         return _stay_solved(level, position)
     search = _Search(level)
-    solution = search.run(position, 1, budget // 2)
-    return search.run(position, _GREEDY_WEIGHT, budget // 2) if solution.distance is None else solution
+    nodes = budget // 2 // _node_cost(level)
+    solution = search.run(position, 1, nodes)
+    return search.run(position, _GREEDY_WEIGHT, nodes) if solution.distance is None else solution
+
+
+def _node_cost(level: Level) -> int:
+    """A node of a large level counts as several, so that a budget takes about as long on any level."""
+    return max(1, len(level.targets) ** 3 // 400, level.height * level.width // 150)
 
 
 def _stay_solved(level: Level, position: Position) -> Solution:

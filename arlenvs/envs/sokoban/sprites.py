@@ -13,7 +13,7 @@ Colour = tuple[int, int, int]
 
 
 def draw_ground(level: Level) -> Picture:
-    tiles = _sprites()[np.reshape(level.ground, (level.height, level.width))]
+    tiles: Picture = _sprites()[np.reshape(level.ground, (level.height, level.width))]
     return tiles.transpose(0, 2, 1, 3, 4).reshape(level.height * SIZE, level.width * SIZE, 3)
 
 

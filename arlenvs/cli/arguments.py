@@ -1,0 +1,42 @@
+"""The arguments that several commands share."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from arlenvs.core.errors import OptionError
+
+EnvName = Annotated[str, typer.Argument(metavar="ENV", help="A name from 'arlenvs list', or module:Id.")]
+Data = Annotated[str | None, typer.Option(help="'builtin', a catalogue name such as 'official', or a path.")]
+Split = Annotated[str | None, typer.Option(help="Which tasks, such as train, validation, test or all.")]
+EnvOptions = Annotated[
+    list[str] | None,
+    typer.Option("--option", "-o", metavar="KEY=VALUE", help="An option of the environment."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def pairs(flag: str, items: list[str] | None) -> Iterator[tuple[str, str]]:
+    for item in items or ():
+        key, equals, value = item.partition("=")
+        if not (key.strip() and equals):
+            raise OptionError(f"{flag} takes KEY=VALUE, not {item!r}.")
+        yield key.strip(), value
+
+
+def settings(flag: str, items: list[str] | None) -> dict[str, Any]:
+    """KEY=VALUE pairs. A value is JSON where it can be, and otherwise text."""
+    return {key: _value(text) for key, text in pairs(flag, items)}
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {key: value for key, value in flags.items() if value is not None}
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except (ValueError, RecursionError):
+        return text

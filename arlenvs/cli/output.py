@@ -1,0 +1,42 @@
+"""Printing. Results go to standard output, and everything else to standard error."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# Text from a model, a server or a file must not be able to drive the terminal.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNLIMITED_WIDTH = 1000
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
+
+
+def show(text: object = "", style: str = "") -> None:
+    Console(soft_wrap=True).print(plain(text, style))
+
+
+def say(text: object, style: str = "") -> None:
+    Console(stderr=True, soft_wrap=True).print(plain(text, style))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_header=any(headings), show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(plain(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=_UNLIMITED_WIDTH)).print(table)
+
+
+def show_json(value: Any) -> None:
+    from arlenvs.runs.storage import dumps
+
+    print(dumps(value, indent=2))

@@ -1,0 +1,109 @@
+"""`arlenvs report`."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import arlenvs
+from arlenvs.cli.arguments import AsJson
+from arlenvs.cli.output import show, show_json, show_table
+
+Json = Mapping[str, Any]
+
+
+def command(
+    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    as_json: AsJson = False,
+) -> None:
+    """Sum up runs. Given several, it also shows how each differs from the first, task by task."""
+    first, *others = runs = [arlenvs.Run(folder) for folder in folders]
+    summaries = [{"run": str(run.path)} | run.summary() for run in runs]
+    differences = [arlenvs.compare(first, other) for other in others]
+    if as_json:
+        show_json({"runs": summaries, "differences": differences} if others else summaries[0])
+        return
+    for summary in summaries:
+        show_summary(summary)
+    for difference in differences:
+        _show_difference(difference)
+
+
+def show_summary(summary: Json) -> None:
+    show(f"{summary['run']}: {summary['policy']}, protocol {summary['protocol']}", "bold")
+    for env_id, env in summary["environments"].items():
+        data = "built-in data, not the benchmark" if env["data"] == "builtin" else env["data"]
+        show(f"\n{env_id} on {data} (fingerprint {env['fingerprint']}), split {env['split']}", "bold")
+        show_table(("", ""), _rows(env, summary["samples"]))
+        for tag, values in env["tags"].items():
+            show()
+            rows = (
+                (value, row["episodes"], _percent(row["success"]), _share(row["score"]))
+                for value, row in values.items()
+            )
+            show_table((tag, "episodes", "success", "score"), rows)
+        if env["note"]:
+            show(f"Note: {env['note']}", "dim")
+    _show_warnings(summary)
+
+
+def _rows(env: Json, samples: int) -> Iterator[tuple[str, str]]:
+    yield (
+        "episodes",
+        f"{env['finished']} of {env['planned']} ({env['tasks']} tasks x {samples}), errors {env['errors']}",
+    )
+    if env["finished"]:
+        yield "success", f"{_percent(env['success'])}  95% interval"
+        yield "score", _share(env["score"])
+        yield from ((f"pass@{k}", f"{rate:.1%}") for k, rate in env["pass_at_k"].items())
+        yield "reward", f"{env['reward']:.2f}"
+        yield "turns", f"{env['turns']:.1f}"
+        yield "stop reasons", ", ".join(f"{reason} {count}" for reason, count in env["stop_reasons"].items())
+    if env["turns"]:
+        yield "valid format", f"{env['valid_format']:.1%}"
+        yield "valid command", f"{env['valid_command']:.1%}"
+    tokens = env["tokens"]
+    yield (
+        "tokens",
+        f"{tokens['prompt']:,} prompt, {tokens['completion']:,} completion" if tokens else "not counted",
+    )
+    yield from ((name, f"{value:.3f}") for name, value in env["metrics"].items())
+    for key, values in env["departures"].items():
+        yield "departs in", f"{key}={values['run']} (protocol: {_or_unset(values['protocol'])})"
+
+
+def _show_difference(difference: Json) -> None:
+    show(f"Paired difference: {difference['second']} minus {difference['first']}", "bold")
+    for env_id, env in difference["environments"].items():
+        show(f"\n{env_id}, on {env['tasks']} shared tasks", "bold")
+        points = "{:+.1f} points [{:+.1f}, {:+.1f}]  95% interval".format(
+            *(100 * end for end in env["success"].values())
+        )
+        rows = [
+            ("success", points),
+            ("score", "{mean:+.3f} [{low:+.3f}, {high:+.3f}]".format(**env["score"])),
+        ]
+        rows += [
+            (key, f"{_or_unset(was)} against {_or_unset(now)}") for key, (was, now) in env["settings"].items()
+        ]
+        show_table(("", ""), rows)
+    _show_warnings(difference)
+
+
+def _show_warnings(result: Json) -> None:
+    show()
+    for warning in result["warnings"]:
+        show(f"Warning: {warning}\n", "yellow")
+
+
+def _percent(estimate: Json) -> str:
+    return "{mean:.1%} [{low:.1%}, {high:.1%}]".format(**estimate)
+
+
+def _share(estimate: Json) -> str:
+    return "{mean:.3f} [{low:.3f}, {high:.3f}]".format(**estimate)
+
+
+def _or_unset(value: object) -> object:
+    return "unset" if value is None else value

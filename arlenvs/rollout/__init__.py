@@ -1,0 +1,1 @@
+"""The model's side: chat, protocols, policies and episodes."""

@@ -1,0 +1,29 @@
+"""Pictures in messages, as the data URLs that chat endpoints take."""
+
+import base64
+import io
+from typing import Any
+
+from arlenvs.core.env import Picture
+from arlenvs.core.templates import PICTURE
+
+PNG_URL = "data:image/png;base64,"
+
+
+def content_with(text: str, picture: Picture) -> list[dict[str, Any]]:
+    """Message content with the picture at its mark in `text`, or else at the end."""
+    before, _, after = text.partition(PICTURE)
+    parts: list[dict[str, Any]] = [
+        {"type": "text", "text": before},
+        {"type": "image_url", "image_url": {"url": PNG_URL + base64.b64encode(_png(picture)).decode()}},
+        {"type": "text", "text": after.replace(PICTURE, "")},
+    ]
+    return [part for part in parts if part.get("text") != ""]
+
+
+def _png(picture: Picture) -> bytes:
+    from PIL import Image  # on demand: text-only runs never need it
+
+    encoded = io.BytesIO()
+    Image.fromarray(picture).save(encoded, "png")
+    return encoded.getvalue()

@@ -1,0 +1,18 @@
+# ARLArena (arXiv 2602.21534): the settings behind its validation scores.
+# Its prompts, from verl-agent, are Apache-2.0. They are downloaded, and never executed.
+format: 1
+name: arlarena
+chat: {history: 2, think: required}
+sampling: {temperature: 0.6, top_p: 0.95, top_k: 20, max_tokens: 512}
+
+environments:
+  sokoban:
+    options: {data: builtin, size: 6, boxes: 1, search_depth: 30, max_turns: 15}
+    sampling: {temperature: 0.7}
+    prompt: arlenvs.envs.sokoban.prompt:ArlarenaSokobanPrompt
+    prompt_file:
+      url: https://raw.githubusercontent.com/WillDreamer/ARL-Arena/a25a2a229c85431b421ac785fa5f375a99b2072a/agent_system/environments/prompts/sokoban.py
+      sha256: ebea644532d2c90571edfb2fdc0304cfce0b3fb5012775ccb41c189cafe45c81
+    note: >-
+      The paper's Sokoban scores come from pictures with other sprites, on levels that overlap its
+      training set, so they do not compare directly.

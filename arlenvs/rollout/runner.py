@@ -1,0 +1,106 @@
+"""Playing episodes: one, or many at once."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
+from time import perf_counter
+from typing import Any, TypeVar
+
+from arlenvs.core.errors import BackendError, ContextOverflowError
+from arlenvs.core.hashing import stable_hash
+from arlenvs.core.messages import Reply
+from arlenvs.core.steps import Info, StopReason
+from arlenvs.core.tasks import Task
+from arlenvs.rollout.chat import Chat
+from arlenvs.rollout.episode import Episode, Turn
+from arlenvs.rollout.policies import as_policy
+
+Job = TypeVar("Job")
+
+_CHAT_KEYS = ("observation", "command", "format_valid")
+
+
+async def run_episode(
+    chat: Chat,
+    policy: Any,
+    task: int | str | Task | None = None,
+    *,
+    seed: int = 0,
+    sample: int = 0,
+    step: int = 0,
+) -> Episode:
+    """Play one task to its end, on `chat` itself. For episodes at the same time, give each a `chat.fork()`.
+
+    `task` is an index or an id; with none, `seed` picks. The policy's seed follows from `seed`, the
+    environment, the task, `sample` and the training `step`. A broken backend raises `BackendError`,
+    whose `episode` holds the turns so far.
+    """
+    policy, env = as_policy(policy), chat.unwrapped
+    chosen = (
+        env.tasks[stable_hash(seed) % len(env.tasks)] if task is None else env.choose_task({"task": task})
+    )
+    own_seed = stable_hash(seed, env.id, chosen.id, sample, step)
+    reset: dict[str, Any] = {"seed": own_seed % 2**32, "options": {"task": chosen.id}}
+    appends = chat.history == "all"
+    turns: list[Turn] = []
+    info: Info = {}
+
+    def episode(stop_reason: StopReason, error: str | None = None) -> Episode:
+        success, score = (None, None) if stop_reason == "error" else (info["success"], info["score"])
+        last = {key: value for key, value in info.items() if key not in _CHAT_KEYS}
+        return Episode(
+            env=env.id,
+            task_id=chosen.id,
+            sample=sample,
+            success=success,
+            score=score,
+            stop_reason=stop_reason,
+            turns=turns,
+            tags=dict(chosen.tags),
+            reset=reset,
+            observation=info.get("observation", ""),
+            info=last,
+            appends=appends,
+            tools=chat.tools,
+            error=error,
+        )
+
+    try:
+        messages, info = await chat.areset(**reset)
+        play, recorded = policy.start(chat, own_seed), 0
+        while True:
+            # Copied before the policy runs, since some add a system message to the list they are given.
+            observation, sent = info["observation"], [dict(message) for message in messages[recorded:]]
+            recorded = len(messages) if appends else 0
+            asked = perf_counter()
+            reply = Reply.of(await play(messages))
+            answered = perf_counter()
+            messages, reward, terminated, truncated, info = await chat.astep(reply)
+            seconds = round(answered - asked, 6), round(perf_counter() - answered, 6)
+            validity = info["format_valid"], info["valid"]
+            turns.append(
+                Turn(observation, sent, reply, info["command"], *validity, reward, policy.name, *seconds)
+            )
+            if terminated or truncated:
+                return episode(info.get("stop_reason", "max_turns"))
+    except ContextOverflowError:
+        return episode("context")
+    except BackendError as error:
+        error.episode = episode("error", str(error))
+        raise
+
+
+async def run_concurrently(
+    jobs: Iterable[Job], work: Callable[[Job], Coroutine[Any, Any, None]], concurrency: int
+) -> None:
+    """Keep `concurrency` jobs going, each at its own pace. The first exception cancels the rest."""
+    slots = asyncio.Semaphore(concurrency)
+    try:
+        async with asyncio.TaskGroup() as group:
+            for job in jobs:
+                await slots.acquire()
+                group.create_task(work(job)).add_done_callback(lambda _: slots.release())
+    except ExceptionGroup as failures:
+        first = failures.exceptions[0]
+    else:
+        return
+    raise first

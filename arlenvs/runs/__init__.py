@@ -1,0 +1,1 @@
+"""Run folders: making them, resuming them and summing them up."""

@@ -1,0 +1,53 @@
+"""The settings in which a run departs from its protocol, which every report names."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from arlenvs.core.env import Env
+from arlenvs.core.splits import UnknownSplitError, choose_split
+from arlenvs.rollout.chat import Chat
+from arlenvs.rollout.protocol import Part
+from arlenvs.rollout.settings import ChatOptions
+
+Comparison = tuple[str, Any, Any]  # a setting, the protocol's value and the run's
+
+
+def departures(chat: Chat, policy_settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Where a protocol is silent it means the default, but leaves data, split and sampling free."""
+    part = chat.protocol.part(chat.unwrapped.id)
+    sampling = (
+        (key, part.sampling.get(key), value) for key, value in policy_settings.items() if part.sampling
+    )
+    comparisons = (*_of_env(chat.unwrapped, part), *_of_chat(chat, part), *sampling)
+    return {key: {"protocol": fixed, "run": used} for key, fixed, used in comparisons if fixed != used}
+
+
+def _of_env(env: Env[Any], part: Part) -> Iterator[Comparison]:
+    if "data" in part.options:
+        yield "data", part.options["data"], env.data
+    if "split" in part.options:
+        try:
+            yield "split", choose_split(part.options["split"], env.splits), env.split
+        except UnknownSplitError:
+            yield "split", part.options["split"], env.split
+    yield "max_turns", part.options.get("max_turns", env.default_max_turns()), env.max_turns
+    for key, used in env.rule_options().items():
+        default = env.options_type.model_fields[key].get_default(call_default_factory=True)
+        if key in part.options or getattr(env.options, key) != default:
+            yield key, part.options.get(key, default), used
+
+
+def _of_chat(chat: Chat, part: Part) -> Iterator[Comparison]:
+    fixed = ChatOptions(**part.chat)
+    yield "history", chat.prompt.history if fixed.history is None else fixed.history, chat.history
+    for key in sorted(ChatOptions.model_fields.keys() - {"history", "template"}):
+        yield key, getattr(fixed, key), getattr(chat.options, key)
+    template = chat.options.template
+    if template and part.prompt_file:
+        digest = hashlib.sha256(Path(template).expanduser().read_bytes()).hexdigest()
+        if digest != part.prompt_file.sha256:
+            yield "template", part.prompt_file.url.rpartition("/")[2], template
+    else:
+        yield "template", fixed.template, template

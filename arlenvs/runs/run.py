@@ -1,0 +1,59 @@
+"""Reading a run folder."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from arlenvs.rollout.episode import Episode
+from arlenvs.runs.manifest import Manifest
+from arlenvs.runs.storage import read_lines
+from arlenvs.runs.summary import summarise
+from arlenvs.runs.tally import Tally
+
+_NOT_AN_EPISODE = (KeyError, TypeError, ValueError, AttributeError)
+
+
+class Run:
+    """A run folder, finished or not. Its files may be compressed."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.manifest = Manifest.read(self.path)
+
+    def summary(self) -> dict[str, Any]:
+        """What `arlenvs report --json` prints, computed from the episodes as they are now."""
+        damaged: list[str] = []
+        return summarise(self.manifest, self.tallies(damaged.append), damaged)
+
+    def episodes(self) -> Iterator[Episode]:
+        """The finished episodes, in the order in which they finished."""
+        return self._read("episodes.jsonl")
+
+    def errors(self) -> Iterator[Episode]:
+        """Every try that ended in an error, even if the episode was finished later."""
+        return self._read("errors.jsonl")
+
+    def tallies(self, damaged: Callable[[str], None]) -> dict[str, Tally]:
+        tallies = {env_id: Tally() for env_id in self.manifest.environments}
+        for name, add in (("episodes.jsonl", Tally.add), ("errors.jsonl", Tally.add_error)):
+            for place, record in read_lines(self.path / name, damaged):
+                try:
+                    add(tallies[record["env"]], record)
+                except _NOT_AN_EPISODE:
+                    damaged(place)
+        return tallies
+
+    def _read(self, name: str) -> Iterator[Episode]:
+        for place, record in read_lines(self.path / name, _warn_damaged):
+            try:
+                yield Episode.from_json(record)
+            except _NOT_AN_EPISODE:
+                _warn_damaged(place)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def _warn_damaged(place: str) -> None:
+    warnings.warn(f"{place} is damaged and was skipped.", stacklevel=3)

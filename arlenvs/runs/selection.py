@@ -1,0 +1,59 @@
+"""Which tasks a run plays."""
+
+from array import array
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from arlenvs.core.errors import OptionError, unknown
+from arlenvs.core.tasks import Task
+from arlenvs.runs.statistics import Keys
+
+# Runs on disk depend on this order. NumPy never changes the stream of `RandomState`.
+_SEED = 0
+
+TagSet = tuple[tuple[str, str], ...]
+
+
+def select(tasks: Sequence[Task], where: Mapping[str, Sequence[str]], limit: int | None) -> Keys:
+    """The indices of the first `limit` tasks that match `where`, in one fixed, seeded order.
+
+    The order opens with enough tasks to show every tag value, and then keeps to their proportions.
+    """
+    groups: dict[TagSet, array[int]] = {}
+    for index, task in enumerate(tasks):
+        if all(str(task.tags.get(tag)) in values for tag, values in where.items()):
+            tags = tuple(sorted((tag, str(value)) for tag, value in task.tags.items() if tag != "cluster"))
+            groups.setdefault(tags, array("q")).append(index)
+    if where:
+        _check_where(tasks, where, matched=bool(groups))
+    rng = np.random.RandomState(_SEED)
+    indices, places = [], []
+    shown: set[tuple[str, str]] = set()
+    listed = list(groups.items())
+    for tags, members in (listed[at] for at in rng.permutation(len(listed))):
+        place = (np.arange(len(members)) + rng.random_sample()) / len(members)
+        if not shown.issuperset(tags):
+            shown.update(tags)
+            place[0] -= 1
+        indices.append(rng.permutation(members))
+        places.append(place)
+    return np.concatenate(indices)[np.argsort(np.concatenate(places), kind="stable")[:limit]]
+
+
+def _check_where(tasks: Sequence[Task], where: Mapping[str, Sequence[str]], matched: bool) -> None:
+    known: dict[str, set[str]] = {}
+    for task in tasks:
+        for tag, value in task.tags.items():
+            known.setdefault(tag, set()).add(str(value))
+    for tag, values in where.items():
+        if tag not in known:
+            raise OptionError(
+                unknown("tag", tag, sorted(known))
+                if known
+                else f"Unknown tag {tag!r}: these tasks have no tags."
+            )
+        for value in set(values) - known[tag]:
+            raise OptionError(unknown(tag, value, sorted(known[tag])[:50]))
+    if not matched:
+        raise OptionError(f"No task has all of these tags together: {dict(where)}.")

@@ -1,0 +1,119 @@
+"""A run's results in a few bytes an episode, so that memory hardly grows with its length."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from arlenvs.core.hashing import stable_hash
+from arlenvs.runs.statistics import Floats, Keys
+
+Record = Mapping[str, Any]  # an episode as it is stored
+
+_RECENT_KEYS = 4096
+
+
+class Tally:
+    """The finished episodes of one environment, as columns and totals. Each counts once."""
+
+    def __init__(self) -> None:
+        self._tasks, self._clusters, self._tag_sets = array("q"), array("q"), array("i")
+        self._outcomes = {"success": array("d"), "score": array("d")}
+        self._finished = _KeySet()
+        self.failed: set[int] = set()  # ended in an error, and not finished since
+        self.tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
+        self.totals: defaultdict[str, float] = defaultdict(float)
+        self.stop_reasons: Counter[str] = Counter()
+        self.metrics: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])  # sum and count
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def has(self, task_id: str, sample: int) -> bool:
+        return stable_hash(task_id, sample) in self._finished
+
+    def add_error(self, record: Record) -> None:
+        if not self.has(record["task_id"], record["sample"]):
+            self.failed.add(stable_hash(record["task_id"], record["sample"]))
+
+    def add(self, record: Record) -> None:
+        """Raises, and changes nothing, if the record is not a finished episode."""
+        key = stable_hash(record["task_id"], record["sample"])
+        if key in self._finished:
+            return
+        outcomes = {name: float(record[name]) for name in self._outcomes}
+        if not all(0 <= value <= 1 for value in outcomes.values()):
+            raise ValueError(f"success and score are from 0 to 1, not {outcomes}")
+        totals, stop_reason = _totals(record["turns"]), str(record["stop_reason"])
+        tags = {name: str(value) for name, value in record.get("tags", {}).items()}
+        metrics = {
+            name: float(value)
+            for name, value in record.get("info", {}).get("metrics", {}).items()
+            if value is not None
+        }
+        self._finished.add(key)
+        self.failed.discard(key)
+        self._tasks.append(stable_hash(record["task_id"]))
+        self._clusters.append(
+            stable_hash("cluster", tags.pop("cluster")) if "cluster" in tags else self._tasks[-1]
+        )
+        self._tag_sets.append(self.tag_sets.setdefault(tuple(sorted(tags.items())), len(self.tag_sets)))
+        self.stop_reasons[stop_reason] += 1
+        for name, value in outcomes.items():
+            self._outcomes[name].append(value)
+        for name, value in (totals | outcomes).items():
+            self.totals[name] += value
+        for name, value in metrics.items():
+            self.metrics[name][0] += value
+            self.metrics[name][1] += 1
+
+    def outcome(self, name: str) -> Floats:
+        return np.array(self._outcomes[name])
+
+    @property
+    def tasks(self) -> Keys:
+        return np.array(self._tasks)
+
+    @property
+    def clusters(self) -> Keys:
+        return np.array(self._clusters)
+
+    @property
+    def tag_set_numbers(self) -> Keys:
+        return np.array(self._tag_sets)
+
+
+def _totals(turns: list[Record]) -> dict[str, float]:
+    replies = [turn.get("reply") or {} for turn in turns]
+    usages = [reply["usage"] for reply in replies if reply.get("usage")]
+    return {
+        "turns": len(turns),
+        "reward": sum(turn.get("reward") or 0.0 for turn in turns),
+        "format_valid": sum(bool(turn.get("format_valid")) for turn in turns),
+        "valid": sum(bool(turn.get("valid")) for turn in turns),
+        "cut_short": sum(reply.get("finish_reason") == "length" for reply in replies),
+        "with_usage": len(usages),
+        "prompt_tokens": sum(usage["prompt_tokens"] for usage in usages),
+        "completion_tokens": sum(usage["completion_tokens"] for usage in usages),
+    }
+
+
+class _KeySet:
+    """A set of 63-bit hashes in 8 bytes each. Python's own takes about 70."""
+
+    def __init__(self) -> None:
+        self._sorted: Keys = np.empty(0, np.int64)
+        self._recent: set[int] = set()
+
+    def add(self, key: int) -> None:
+        self._recent.add(key)
+        if len(self._recent) >= _RECENT_KEYS:
+            recent = sorted(self._recent)
+            self._sorted = np.insert(self._sorted, self._sorted.searchsorted(recent), recent)
+            self._recent.clear()
+
+    def __contains__(self, key: int) -> bool:
+        at = self._sorted.searchsorted(key)
+        return key in self._recent or bool(at < len(self._sorted) and self._sorted[at] == key)

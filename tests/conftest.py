@@ -1,0 +1,65 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support import Server, unavailable
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--slow", action="store_true", help="also run the tests that build or start heavy things"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
+        items[:] = [item for item in items if "slow" not in item.keywords]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ARLENVS_HOME", str(tmp_path_factory.mktemp("home")))
+        for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "ALFWORLD_DATA"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of real benchmark files and recordings of the original programs."""
+    folder = os.environ.get("ARLENVS_REFERENCE_DATA")
+    if not folder or not Path(folder).is_dir():
+        unavailable("ARLENVS_REFERENCE_DATA does not name the reference data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def dead_url():
+    """A loopback port that this test holds and nothing listens on."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path, server):
+    """An empty cache, with every download sent to a local proxy that refuses it."""
+    monkeypatch.setenv("ARLENVS_HOME", str(tmp_path / "home"))
+    for name in ("https_proxy", "HTTPS_PROXY"):
+        monkeypatch.setenv(name, server.url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)

@@ -1,0 +1,119 @@
+"""What the tests share."""
+
+import gzip
+import json
+import lzma
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+import arlenvs  # noqa: F401 (registers the environments)
+
+ROOT = Path(__file__).parents[1]
+ARLENVS = [sys.executable, "-m", "arlenvs"]
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def sokoban(**options):
+    return gym.make("arlenvs/Sokoban-v0", **{"data": "builtin", **options})
+
+
+def cli(*arguments, code=0, **run):
+    done = subprocess.run(
+        [*ARLENVS, *map(str, arguments)], capture_output=True, text=True, timeout=600, **run
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def read_jsonl(path):
+    opener = {".xz": lzma.open, ".gz": gzip.open}.get(Path(path).suffix, open)
+    with opener(path, "rb") as file:
+        return [json.loads(line, parse_constant=pytest.fail) for line in file]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def wins(env, commands):
+    for command in commands:
+        env.step(command)
+    return env.info["success"]
+
+
+def completion(content="<action>up</action>", finish_reason="stop", **message):
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
+    return 200, {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 3}}
+
+
+class Server(ThreadingHTTPServer):
+    """A loopback server for injecting faults. `answer(request)` gives a status, a body and maybe headers."""
+
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []
+        self.answer = lambda request: completion()
+
+    def script(self, *answers):
+        """Give these answers in order, and then the last one for ever."""
+        queue = list(answers)
+        self.answer = lambda request: queue.pop(0) if len(queue) > 1 else queue[0]
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        content = self.rfile.read(int(self.headers.get("content-length", 0)))
+        request = {"path": self.path, "headers": self.headers, "body": json.loads(content or "null")}
+        self.server.requests.append(request | {"port": self.client_address[1], "time": time.monotonic()})
+        status, body, *more = self.server.answer(request)
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        headers = {"content-length": len(body), **(more[0] if more else {})}
+        self.close_connection = headers["content-length"] != len(body)
+        with suppress(ConnectionError):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+    do_GET = do_POST
+
+    def do_CONNECT(self):
+        self.send_error(403)
+
+    def log_message(self, *arguments):
+        pass
