@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+from arlenvs.core.errors import DataError
 from arlenvs.core.messages import Reply
 from arlenvs.core.steps import Advice, Info
 from arlenvs.core.tags import first_block, split_reasoning
@@ -80,7 +81,10 @@ class Prompt:
     @classmethod
     def read_templates(cls, text: str, origin: str) -> Templates:
         """Read a template file: plain text, or Python constants in ARLArena's form."""
-        templates = Templates.from_python(text, origin) if origin.endswith(".py") else Templates(text)
+        if not text.strip():
+            raise DataError(f"The template {origin} is empty.")
+        is_python = origin.lower().endswith(".py")
+        templates = Templates.from_python(text, origin) if is_python else Templates(text.rstrip())
         templates.check(cls.placeholders, origin)
         return templates
 

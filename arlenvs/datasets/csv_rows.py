@@ -13,6 +13,7 @@ from arlenvs.datasets.json_rows import MAX_ROW_CHARS
 _SEPARATORS = "\t,;|"
 _SAMPLE_LINES = 200
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+_FENCE = re.compile(r"```\w*")
 
 Record = tuple[int, list[str]]
 
@@ -66,7 +67,8 @@ def _records(lines: Iterable[str], separator: str, origin: str | None = None) ->
         for cells in reader:
             if ended and origin:  # the reader ran off the end while it was inside a cell
                 raise csv.Error("a quote is never closed")
-            if any(stripped := [cell.strip() for cell in cells]):
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped) and not (len(cells) == 1 and _FENCE.fullmatch(stripped[0])):
                 yield line, stripped
             line = reader.line_num + 1
     except csv.Error as error:

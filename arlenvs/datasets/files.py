@@ -50,7 +50,7 @@ class File:
         return self.stream.peek(512)
 
     def is_binary(self) -> bool:
-        return b"\0" in self.head()[:512] and self._encoding()[0] == "utf-8-sig"
+        return self.head()[:512].count(0) > 2 and self._encoding()[0] == "utf-8-sig"
 
     def text(self) -> io.TextIOWrapper:
         """The file as text, in the encoding that it was saved in. Every line ends in `\\n`."""

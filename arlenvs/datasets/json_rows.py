@@ -12,6 +12,9 @@ MAX_ROW_CHARS = 64 << 20
 _CHUNK_CHARS = 1 << 18
 # A byte-order mark turns up between rows when files are joined end to end.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
+# A comment, or the fence around text that was copied from a chat.
+REMARK = r"(?:```|//|#)[^\n]*"
+_REMARK = re.compile(REMARK)
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -43,8 +46,13 @@ class _Scanner:
             gap = _BETWEEN_ROWS.match(self._buffer, self.position)
             assert gap
             self.advance(gap.end())
-            if self.position < len(self._buffer) or not self._read_more():
+            remark = _REMARK.match(self._buffer, self.position)
+            sees_enough = len(self._buffer) - (remark.end() if remark else self.position) >= len("```")
+            if not sees_enough and self._read_more():
+                continue
+            if not remark:
                 return self._buffer[self.position : self.position + 1]
+            self.advance(self.position + len(remark[0]))
 
     def value(self) -> Any:
         while True:

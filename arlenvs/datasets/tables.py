@@ -1,5 +1,6 @@
 """Tables in any of the usual formats."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,9 +8,10 @@ from typing import Any, NamedTuple
 from arlenvs.core.errors import DataError, MissingExtraError
 from arlenvs.datasets.csv_rows import csv_rows
 from arlenvs.datasets.files import File, open_files
-from arlenvs.datasets.json_rows import json_rows
+from arlenvs.datasets.json_rows import REMARK, json_rows
 
 _NOT_TABLES = ("readme", "license", "licence", "notice", "sources")
+_JSON_START = re.compile(rf'(?:\s|{REMARK}\n)*+(?:\{{|\[\s*(?:[\[\]{{"]|$))'.encode())
 
 
 class Row(NamedTuple):
@@ -47,8 +49,7 @@ def _rows_of(file: File) -> Iterator[tuple[int, Any]]:
     head = file.head()
     if head.startswith(b"PAR1"):
         return _parquet_rows(file)
-    start = head.translate(None, b"\0\xef\xbb\xbf\xff\xfe \t\r\n")
-    if start.startswith((b"{", b"[{", b"[]", b"[[", b'["')) or start == b"[":
+    if _JSON_START.match(head.translate(None, b"\0\xef\xbb\xbf\xff\xfe")):
         return _unwrapped(json_rows(file.text(), file.origin))
     if file.is_binary():
         raise DataError(f"{file.origin} is not a JSONL, JSON, CSV, TSV or parquet file.")

@@ -1,12 +1,14 @@
 """The retrying HTTP client."""
 
 import asyncio
+import base64
 import itertools
 import json
 import ssl
+import urllib.request
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, TypeVar
 
 import httpx
 
@@ -17,20 +19,34 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 10.0
 _GARBLED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_parsed = lru_cache(64)(httpx.URL)
+
+
+class _Pool(NamedTuple):
+    idle: list[httpx.AsyncHTTPTransport]
+    turnstile: asyncio.Lock
 
 
 class AsyncClient:
-    """Posts JSON from any number of tasks.
+    """Posts JSON to one server, from any number of tasks.
 
     An httpx pool scans all its connections at every request, which takes the whole CPU at hundreds
-    of them. So this keeps a stack of clients that have one connection each.
+    of them. So this keeps a stack of httpx transports that have one connection each.
     """
 
-    def __init__(self, headers: Mapping[str, str], timeout: float, retries: Retries) -> None:
-        self._headers = {"content-type": "application/json", **headers}
+    def __init__(
+        self, server: httpx.URL, headers: Mapping[str, str], timeout: float, retries: Retries
+    ) -> None:
+        self._headers = {
+            "content-type": "application/json",
+            "user-agent": "arlenvs",
+            **_login(server),
+            **headers,
+        }
+        self._proxy = _proxy_for(server)
         self._timeout = timeout
         self._retries = retries
-        self._idle: dict[asyncio.AbstractEventLoop, list[httpx.AsyncClient]] = {}
+        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
         self._has_connected = False
 
     async def post(self, url: str, body: object, read: Callable[[Any], T]) -> T:
@@ -39,22 +55,25 @@ class AsyncClient:
         attempts = itertools.count()
         while True:
             try:
-                return _read_answer(url, await self._send(url, content), read)
+                return _read_answer(url, await self._try(url, content), read)
             except RequestError as error:
                 await asyncio.sleep(self._retries.wait_after(error, next(attempts)))
 
     async def aclose(self) -> None:
         """Close this event loop's connections. The client stays usable."""
-        for client in self._idle.pop(asyncio.get_running_loop(), ()):
-            await client.aclose()
+        idle = self._pool().idle
+        while idle:
+            await idle.pop().aclose()
 
-    async def _send(self, url: str, content: bytes) -> httpx.Response:
-        idle = self._idle_clients()
-        client = idle.pop() if idle else self._new_client()
+    async def _try(self, url: str, content: bytes) -> httpx.Response:
+        limits = {"timeout": {"connect": _CONNECT_SECONDS}}
+        request = httpx.Request(
+            "POST", _parsed(url), headers=self._headers, content=content, extensions=limits
+        )
         try:
             # httpx times each read, so a server that trickles bytes would never time out.
             async with asyncio.timeout(self._timeout):
-                response = await client.post(url, content=content)
+                response = await self._send(request)
         except TimeoutError:
             raise RequestError(url, f"did not answer within {self._timeout:g} s") from None
         except httpx.RequestError as error:
@@ -62,21 +81,34 @@ class AsyncClient:
             if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and not self._has_connected:
                 raise FatalBackendError(f"{failure}. Check the address, and that the server is up.") from None
             raise failure from None
-        finally:
-            idle.append(client)
         self._has_connected = True
         return response
 
-    def _idle_clients(self) -> list[httpx.AsyncClient]:
+    async def _send(self, request: httpx.Request) -> httpx.Response:
+        idle, turnstile = self._pool()
+        # httpx yields to the event loop many times a request. In a burst, all would creep forward together
+        # and leave last. Letting one in at each turn of the loop sends the first one first.
+        async with turnstile:
+            await asyncio.sleep(0)
+        transport = (
+            idle.pop() if idle else httpx.AsyncHTTPTransport(verify=_certificates(), proxy=self._proxy)
+        )
+        try:
+            response = await transport.handle_async_request(request)
+            await response.aread()
+        except BaseException:
+            await transport.aclose()
+            raise
+        idle.append(transport)
+        return response
+
+    def _pool(self) -> _Pool:
         """Connections belong to the event loop that opened them."""
         loop = asyncio.get_running_loop()
-        if loop not in self._idle:
-            self._idle = {other: idle for other, idle in self._idle.items() if not other.is_closed()}
-        return self._idle.setdefault(loop, [])
-
-    def _new_client(self) -> httpx.AsyncClient:
-        timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
-        return httpx.AsyncClient(headers=self._headers, timeout=timeout, verify=_certificates())
+        if loop not in self._pools:
+            live = {other: pool for other, pool in self._pools.items() if not other.is_closed()}
+            self._pools = live | {loop: _Pool([], asyncio.Lock())}
+        return self._pools[loop]
 
 
 def _read_answer(url: str, response: httpx.Response, read: Callable[[Any], T]) -> T:
@@ -89,7 +121,23 @@ def _read_answer(url: str, response: httpx.Response, read: Callable[[Any], T]) -
         raise RequestError(url, f"answered in an unexpected form: {start!r}", response) from None
 
 
+def _login(server: httpx.URL) -> dict[str, str]:
+    credentials = base64.b64encode(f"{server.username}:{server.password}".encode()).decode()
+    return {"authorization": f"Basic {credentials}"} if server.userinfo else {}
+
+
+def _proxy_for(server: httpx.URL) -> str | None:
+    """The proxy that the environment names. It could not reach this machine's own ports."""
+    if server.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(
+        server.netloc.decode()
+    ):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(server.scheme) or proxies.get("all")
+    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+
+
 @cache
 def _certificates() -> ssl.SSLContext:
-    """Loading them takes tens of milliseconds, so all clients share one copy."""
+    """Loading them takes tens of milliseconds, so all connections share one copy."""
     return httpx.create_ssl_context()

@@ -61,7 +61,7 @@ class Endpoint(Policy):
         if not (self._key.isascii() and self._key.isprintable()):
             raise OptionError("The API key holds a character that cannot go in a header. Copy it again.")
         headers = {"authorization": f"Bearer {self._key}"} if self._key else {}
-        self._client = AsyncClient(headers, timeout, Retries(retries))
+        self._client = AsyncClient(url, headers, timeout, Retries(retries))
 
     @property
     def name(self) -> str:

@@ -1,7 +1,9 @@
 """Evaluating a policy into a run folder."""
 
+import gc
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from arlenvs.runs.writer import RunWriter, open_run
 
 # With this many errors in a row beyond those in flight, the backend is gone and the rest would only wait.
 _ERRORS_IN_A_ROW = 50
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def evaluate(
@@ -68,9 +71,21 @@ def evaluate(
     with (
         open_run(folder, manifest_of(plans, player, rules, seed, samples)) as writer,
         episode_bar(writer.tallies, planned, progress) as show,
+        _fewer_collections(),
     ):
         run_to_end(_play(_unfinished(plans, samples, writer), player, seed, concurrency, writer, show))
     return Run(folder)
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Objects that live for one request outlast the default threshold, and set off long full collections."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_PER_COLLECTION), *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _unfinished(

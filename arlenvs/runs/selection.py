@@ -1,6 +1,7 @@
 """Which tasks a run plays."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -20,11 +21,10 @@ def select(tasks: Sequence[Task], where: Mapping[str, Sequence[str]], limit: int
 
     The order opens with enough tasks to show every tag value, and then keeps to their proportions.
     """
-    groups: dict[TagSet, array[int]] = {}
+    groups: defaultdict[TagSet, array[int]] = defaultdict(lambda: array("q"))
     for index, task in enumerate(tasks):
-        if all(str(task.tags.get(tag)) in values for tag, values in where.items()):
-            tags = tuple(sorted((tag, str(value)) for tag, value in task.tags.items() if tag != "cluster"))
-            groups.setdefault(tags, array("q")).append(index)
+        if not where or all(str(task.tags.get(tag)) in values for tag, values in where.items()):
+            groups[_tag_set(task) if task.tags else ()].append(index)
     if where:
         _check_where(tasks, where, matched=bool(groups))
     rng = np.random.RandomState(_SEED)
@@ -39,6 +39,10 @@ def select(tasks: Sequence[Task], where: Mapping[str, Sequence[str]], limit: int
         indices.append(rng.permutation(members))
         places.append(place)
     return np.concatenate(indices)[np.argsort(np.concatenate(places), kind="stable")[:limit]]
+
+
+def _tag_set(task: Task) -> TagSet:
+    return tuple(sorted((tag, str(value)) for tag, value in task.tags.items() if tag != "cluster"))
 
 
 def _check_where(tasks: Sequence[Task], where: Mapping[str, Sequence[str]], matched: bool) -> None:

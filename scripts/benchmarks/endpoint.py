@@ -15,9 +15,9 @@ import arlenvs
 from benchmarks.measure import Figure, seconds
 
 _CONCURRENCY = 512
-_TURNS = 10
+_TURNS = 25
 _ROUNDS = 2
-_POOL_TURNS = 4
+_POOL_TURNS = 2
 # Not a move, so that every episode takes all its turns.
 _BODY = json.dumps({"choices": [{"message": {"content": "<action>wait</action>"}, "finish_reason": "stop"}]})
 _ANSWER = f"HTTP/1.1 200 OK\r\ncontent-length: {len(_BODY)}\r\n\r\n{_BODY}".encode()

@@ -52,6 +52,8 @@ FORMS = {
     "jsonl": JSONL.encode(),
     "jsonl with a bom, blank lines and crlf": f"\n{JSONL}\n".replace("\n", "\r\n").encode("utf-8-sig"),
     "jsonl in utf-16": JSONL.encode("utf-16"),
+    "fenced jsonl with a comment": f"```json\n// exported\n{JSONL}```".encode(),
+    "fenced csv": f"```csv\n{as_csv()}```".encode(),
     "json": json.dumps(ROWS, indent=2).encode(),
     "wrapped json": json.dumps({"version": 1, "data": ROWS}).encode(),
     "csv": as_csv().encode(),
