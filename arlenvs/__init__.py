@@ -15,12 +15,16 @@ if TYPE_CHECKING:
     from arlenvs.core.errors import BuiltinDataWarning as BuiltinDataWarning
     from arlenvs.core.errors import ContextOverflowError as ContextOverflowError
     from arlenvs.core.errors import DataError as DataError
+    from arlenvs.core.errors import FatalBackendError as FatalBackendError
     from arlenvs.core.messages import Message as Message
     from arlenvs.core.messages import Reply as Reply
     from arlenvs.core.messages import ToolCall as ToolCall
     from arlenvs.core.messages import Usage as Usage
     from arlenvs.core.options import Options as Options
+    from arlenvs.core.prompt import Exchange as Exchange
+    from arlenvs.core.prompt import Parsed as Parsed
     from arlenvs.core.prompt import Prompt as Prompt
+    from arlenvs.core.prompt import View as View
     from arlenvs.core.steps import Advice as Advice
     from arlenvs.core.steps import Start as Start
     from arlenvs.core.steps import Step as Step
@@ -49,8 +53,11 @@ _HOMES = {
     "Endpoint": "rollout.endpoint",
     "Env": "core.env",
     "Episode": "rollout.episode",
+    "Exchange": "core.prompt",
+    "FatalBackendError": "core.errors",
     "Message": "core.messages",
     "Options": "core.options",
+    "Parsed": "core.prompt",
     "Policy": "rollout.policies",
     "Prompt": "core.prompt",
     "Reply": "core.messages",
@@ -62,6 +69,7 @@ _HOMES = {
     "ToolCall": "core.messages",
     "Turn": "rollout.episode",
     "Usage": "core.messages",
+    "View": "core.prompt",
     "check": "conformance",
     "compare": "runs.compare",
     "evaluate": "runs.evaluate",
@@ -84,3 +92,4 @@ def __dir__() -> list[str]:
 
 
 register("arlenvs/Sokoban-v0", "arlenvs.envs.sokoban:SokobanEnv")
+register("arlenvs/ALFWorld-v0", "arlenvs.envs.alfworld:AlfworldEnv")

@@ -12,9 +12,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--slow", action="store_true", help="also run the tests that build or start heavy things"
-    )
+    parser.addoption("--slow", action="store_true", help="also run the tests that build or start heavy things")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -30,9 +30,7 @@ def sokoban(**options):
 
 
 def cli(*arguments, code=0, **run):
-    done = subprocess.run(
-        [*ARLENVS, *map(str, arguments)], capture_output=True, text=True, timeout=600, **run
-    )
+    done = subprocess.run([*ARLENVS, *map(str, arguments)], capture_output=True, text=True, timeout=600, **run)
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -23,18 +23,7 @@ def test_an_install_into_an_empty_venv_runs_the_demo(tmp_path, source):
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "--quiet", requirement)
     summary = json.loads(
-        run(
-            "venv/bin/arlenvs",
-            "eval",
-            "all",
-            "--data",
-            "builtin",
-            "--policy",
-            "expert",
-            "--tasks",
-            "100",
-            "--json",
-        )
+        run("venv/bin/arlenvs", "eval", "all", "--data", "builtin", "--policy", "expert", "--tasks", "100", "--json")
     )
     assert summary["complete"]
     assert all(env["success"]["mean"] > 0.9 for env in summary["environments"].values())

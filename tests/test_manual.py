@@ -21,6 +21,4 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path):
     for command in re.findall(r"(?:^|\| `)arlenvs ((?:eval|play|list) [^`\n#]*)", text, re.MULTILINE):
         if not re.search("--model|official|PATH", command):
             cli(*shlex.split(command), cwd=tmp_path, input="")
-    assert [
-        link for link in re.findall(r"\]\((?!https:)([^)#]+)", text) if not (page.parent / link).exists()
-    ] == []
+    assert [link for link in re.findall(r"\]\((?!https:)([^)#]+)", text) if not (page.parent / link).exists()] == []

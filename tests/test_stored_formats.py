@@ -25,9 +25,7 @@ def test_a_format_1_run_opens_and_extends(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "stored",
-    read_jsonl(FIXTURES / "snapshots-format-1.jsonl"),
-    ids=lambda stored: stored["snapshot"]["env"]["env"],
+    "stored", read_jsonl(FIXTURES / "snapshots-format-1.jsonl"), ids=lambda stored: stored["snapshot"]["env"]["env"]
 )
 def test_a_format_1_snapshot_continues(stored):
     chat = arlenvs.Chat(gym.make(stored["snapshot"]["env"]["env"], data="builtin"))

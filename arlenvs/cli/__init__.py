@@ -11,9 +11,7 @@ from arlenvs.cli import check, data, evaluate, listing, play, report
 from arlenvs.cli.output import say
 from arlenvs.core.errors import BackendError, DataError, FatalBackendError, MissingExtraError, OptionError
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("list")(listing.command)
 app.command("play")(play.command)
 app.command("eval")(evaluate.command)
@@ -30,9 +28,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Environments for evaluating and training multi-turn LLM agents."""
 

@@ -12,8 +12,7 @@ EnvName = Annotated[str, typer.Argument(metavar="ENV", help="A name from 'arlenv
 Data = Annotated[str | None, typer.Option(help="'builtin', a catalogue name such as 'official', or a path.")]
 Split = Annotated[str | None, typer.Option(help="Which tasks, such as train, validation, test or all.")]
 EnvOptions = Annotated[
-    list[str] | None,
-    typer.Option("--option", "-o", metavar="KEY=VALUE", help="An option of the environment."),
+    list[str] | None, typer.Option("--option", "-o", metavar="KEY=VALUE", help="An option of the environment.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

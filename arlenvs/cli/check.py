@@ -17,9 +17,6 @@ def command(
     if as_json:
         show_json([result._asdict() for result in results])
     else:
-        show_table(
-            ("", "", ""),
-            ((name, plain(status, _COLOURS[status]), detail) for name, status, detail in results),
-        )
+        show_table(("", "", ""), ((name, plain(status, _COLOURS[status]), detail) for name, status, detail in results))
     if any(result.status == "failed" for result in results):
         raise typer.Exit(1)

@@ -18,10 +18,7 @@ def list_command(as_json: AsJson = False) -> None:
     if as_json:
         show_json(rows)
     else:
-        cells = (
-            (row["name"], row["env"], row["about"], row["credit"], "yes" if row["cached"] else "")
-            for row in rows
-        )
+        cells = ((row["name"], row["env"], row["about"], row["credit"], "yes" if row["cached"] else "") for row in rows)
         show_table(("name", "environment", "about", "credit", "cached"), cells)
 
 
@@ -33,7 +30,7 @@ def get_command(
     """Download data sets into the cache (ARLENVS_HOME), and print their folders."""
     datasets = [catalogue.named(name) for name in names]
     for dataset in datasets:
-        folder = dataset.entry.fetch()
+        folder = dataset.fetch()
         if not as_json:
             say(f"{dataset.name}: {dataset.credit}", "dim")
             show(folder)

@@ -21,29 +21,19 @@ _INTERRUPTED = 130
 
 
 def command(
-    names: Annotated[
-        list[str], typer.Argument(metavar="ENV...", help="Names from 'arlenvs list', module:Id, or all.")
-    ],
+    names: Annotated[list[str], typer.Argument(metavar="ENV...", help="Names from 'arlenvs list', module:Id, or all.")],
     data: Data = None,
     split: Annotated[str | None, Option(help="Which tasks. The default is test.")] = None,
     tasks: Annotated[int | None, Option(help="Play the first N tasks of a fixed, seeded order.")] = None,
-    where: Annotated[
-        list[str] | None, Option(metavar="TAG=VALUE", help="Keep the tasks with this tag.")
-    ] = None,
+    where: Annotated[list[str] | None, Option(metavar="TAG=VALUE", help="Keep the tasks with this tag.")] = None,
     samples: Annotated[int, Option(help="Episodes for each task.")] = 1,
     option: EnvOptions = None,
-    chat: Annotated[
-        list[str] | None, Option("--chat", "-c", metavar="KEY=VALUE", help="An option of Chat.")
-    ] = None,
+    chat: Annotated[list[str] | None, Option("--chat", "-c", metavar="KEY=VALUE", help="An option of Chat.")] = None,
     protocol: Annotated[str | None, Option(help="A protocol's name or file.")] = None,
-    policy: Annotated[
-        str | None, Option(help="expert, random or module:callable, in place of --model.")
-    ] = None,
+    policy: Annotated[str | None, Option(help="expert, random or module:callable, in place of --model.")] = None,
     model: Annotated[str | None, Option(help="The model's name at an OpenAI-compatible endpoint.")] = None,
     base_url: Annotated[str | None, Option(help="The endpoint. The default is $OPENAI_BASE_URL.")] = None,
-    api_key_env: Annotated[
-        str | None, Option(help="The variable that holds the key, if not OPENAI_API_KEY.")
-    ] = None,
+    api_key_env: Annotated[str | None, Option(help="The variable that holds the key, if not OPENAI_API_KEY.")] = None,
     api: Annotated[str | None, Option(help="chat, or completions for raw text.")] = None,
     temperature: float | None = None,
     top_p: float | None = None,
@@ -51,15 +41,9 @@ def command(
     max_tokens: Annotated[int | None, Option(help="The most tokens in one reply.")] = None,
     stop: Annotated[list[str] | None, Option(help="A stop string.")] = None,
     extra_body: Annotated[str | None, Option(metavar="JSON", help="More fields for every request.")] = None,
-    timeout: Annotated[
-        float | None, Option(help="Seconds to wait for one reply. The default is 600.")
-    ] = None,
-    retries: Annotated[
-        int | None, Option(help="Further tries of a failed request. The default is 5.")
-    ] = None,
-    seed: Annotated[
-        int | None, Option(help="The run's seed. If it is given, requests carry seeds too.")
-    ] = None,
+    timeout: Annotated[float | None, Option(help="Seconds to wait for one reply. The default is 600.")] = None,
+    retries: Annotated[int | None, Option(help="Further tries of a failed request. The default is 5.")] = None,
+    seed: Annotated[int | None, Option(help="The run's seed. If it is given, requests carry seeds too.")] = None,
     concurrency: Annotated[int, Option(help="Episodes at a time.")] = 32,
     out: Annotated[Path | None, Option(help="The run folder. The same command resumes it.")] = None,
     as_json: AsJson = False,
@@ -101,7 +85,7 @@ def command(
         )
     except KeyboardInterrupt:
         say(f"The run was interrupted. {resume}", "yellow")
-        raise typer.Exit(_INTERRUPTED) from None
+        os._exit(_INTERRUPTED)  # all is on disk, and a clean exit would wait for any policy that is stuck
     summary = {"run": str(run.path)} | run.summary()
     (show_json if as_json else show_summary)(summary)
     if summary["errors"]:
@@ -118,9 +102,7 @@ def _policy(policy: str | None, model: str | None, endpoint: dict[str, Any], see
     if model and not policy:
         return arlenvs.Endpoint(model, send_seed=seeded, **endpoint)
     if not policy or model:
-        raise OptionError(
-            "Give either --model with --base-url, or --policy: expert, random or module:callable."
-        )
+        raise OptionError("Give either --model with --base-url, or --policy: expert, random or module:callable.")
     for key in endpoint:
         raise OptionError(f"--{key.replace('_', '-')} goes with --model, not with --policy.")
     return policy
@@ -128,9 +110,7 @@ def _policy(policy: str | None, model: str | None, endpoint: dict[str, Any], see
 
 def _key(variable: str | None) -> str | None:
     if variable and not os.environ.get(variable):
-        raise OptionError(
-            "--api-key-env takes the name of a variable that holds the key, and that one is not set."
-        )
+        raise OptionError("--api-key-env takes the name of a variable that holds the key, and that one is not set.")
     return os.environ[variable] if variable else None
 
 

@@ -16,9 +16,7 @@ def command(as_json: AsJson = False) -> None:
         show(f"{env['name']}  ({env['id']})", "bold")
         show(env["about"])
         rows = [(key, ", ".join(env[key])) for key in ("data", "protocols")]
-        rows += [
-            (f"-o {name}={option['default']}", option["about"]) for name, option in env["options"].items()
-        ]
+        rows += [(f"-o {name}={option['default']}", option["about"]) for name, option in env["options"].items()]
         show_table(("", ""), rows)
         show()
     return None
@@ -30,16 +28,12 @@ def _describe(env_id: str) -> dict[str, Any]:
     from arlenvs.rollout.protocol import Protocol, shipped
 
     cls, name = registry.env_class(env_id), registry.short_name(env_id)
-    own = {
-        key: field for key, field in cls.options_type.model_fields.items() if key not in Options.model_fields
-    }
+    own = {key: field for key, field in cls.options_type.model_fields.items() if key not in Options.model_fields}
     return {
         "name": name,
         "id": env_id,
         "about": (cls.__doc__ or "").strip().partition("\n")[0],
         "data": ["builtin", *names_for(name)],
         "protocols": [protocol for protocol in shipped() if Protocol.load(protocol).covers(env_id)],
-        "options": {
-            key: {"default": field.default, "about": field.description} for key, field in own.items()
-        },
+        "options": {key: {"default": field.default, "about": field.description} for key, field in own.items()},
     }

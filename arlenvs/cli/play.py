@@ -23,9 +23,7 @@ def command(
     """Play an episode yourself, a command a line."""
     env = registry.make(registry.resolve(name), **settings("-o", option) | given(data=data, split=split))
     wanted = int(task) if task and task.isdecimal() and not env.find_task(task) else task
-    observation, info = env.reset(
-        seed=secrets.randbits(32) if seed is None else seed, options={"task": wanted}
-    )
+    observation, info = env.reset(seed=secrets.randbits(32) if seed is None else seed, options={"task": wanted})
     show(f"{info['task_id']}: {info['instruction']}", "bold")
     say(_HELP, "dim")
     _show_turn(observation, info)

@@ -14,8 +14,7 @@ Json = Mapping[str, Any]
 
 
 def command(
-    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
-    as_json: AsJson = False,
+    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")], as_json: AsJson = False
 ) -> None:
     """Sum up runs. Given several, it also shows how each differs from the first, task by task."""
     first, *others = runs = [arlenvs.Run(folder) for folder in folders]
@@ -33,7 +32,7 @@ def command(
 def show_summary(summary: Json) -> None:
     show(f"{summary['run']}: {summary['policy']}, protocol {summary['protocol']}", "bold")
     for env_id, env in summary["environments"].items():
-        data = "built-in data, not the benchmark" if env["data"] == "builtin" else env["data"]
+        data = "built-in data, not the benchmark" if env["stand_in"] else env["data"]
         show(f"\n{env_id} on {data} (fingerprint {env['fingerprint']}), split {env['split']}", "bold")
         show_table(("", ""), _rows(env, summary["samples"]))
         for tag, values in env["tags"].items():
@@ -64,11 +63,9 @@ def _rows(env: Json, samples: int) -> Iterator[tuple[str, str]]:
         yield "valid format", f"{env['valid_format']:.1%}"
         yield "valid command", f"{env['valid_command']:.1%}"
     tokens = env["tokens"]
-    yield (
-        "tokens",
-        f"{tokens['prompt']:,} prompt, {tokens['completion']:,} completion" if tokens else "not counted",
-    )
+    yield ("tokens", f"{tokens['prompt']:,} prompt, {tokens['completion']:,} completion" if tokens else "not counted")
     yield from ((name, f"{value:.3f}") for name, value in env["metrics"].items())
+    yield from (("skipped in the data", f"{count}, {reason}") for reason, count in env["skipped"].items())
     for key, values in env["departures"].items():
         yield "departs in", f"{key}={values['run']} (protocol: {_or_unset(values['protocol'])})"
 
@@ -80,13 +77,8 @@ def _show_difference(difference: Json) -> None:
         points = "{:+.1f} points [{:+.1f}, {:+.1f}]  95% interval".format(
             *(100 * end for end in env["success"].values())
         )
-        rows = [
-            ("success", points),
-            ("score", "{mean:+.3f} [{low:+.3f}, {high:+.3f}]".format(**env["score"])),
-        ]
-        rows += [
-            (key, f"{_or_unset(was)} against {_or_unset(now)}") for key, (was, now) in env["settings"].items()
-        ]
+        rows = [("success", points), ("score", "{mean:+.3f} [{low:+.3f}, {high:+.3f}]".format(**env["score"]))]
+        rows += [(key, f"{_or_unset(was)} against {_or_unset(now)}") for key, (was, now) in env["settings"].items()]
         show_table(("", ""), rows)
     _show_warnings(difference)
 

@@ -49,9 +49,7 @@ def episode_rules(subject: Subject) -> None:
     ids = [task.id for task in env.tasks[:2000]]
     _require(all(isinstance(task_id, str) for task_id in ids), "A task id is not a string.")
     _require(len(set(ids)) == len(ids), "Two tasks have the same id.")
-    _same(
-        env.reset(options={"task": len(ids) - 1}), env.reset(options={"task": ids[-1]}), "by index and by id"
-    )
+    _same(env.reset(options={"task": len(ids) - 1}), env.reset(options={"task": ids[-1]}), "by index and by id")
     for seed in _SEEDS:
         env.reset(seed=seed)
         for turn in play(env, seed, env.max_turns):
@@ -120,19 +118,14 @@ def threads(subject: Subject) -> None:
     sys.setswitchinterval(1e-5)  # so that threads meet inside a step
     try:
         with ThreadPoolExecutor(8) as pool:
-            threaded = list(
-                pool.map(lambda seed: episode(parent.fork() if seed % 2 else subject.make(), seed), seeds)
-            )
+            threaded = list(pool.map(lambda seed: episode(parent.fork() if seed % 2 else subject.make(), seed), seeds))
     finally:
         sys.setswitchinterval(interval)
     _same(serial, threaded, "in turn and in threads")
 
     async def replay(seed: int) -> list[Any]:
         env = parent.fork()
-        return [
-            await env.areset(seed=seed),
-            *[[turn[0], *await env.astep(turn[0])] for turn in serial[seed][1:]],
-        ]
+        return [await env.areset(seed=seed), *[[turn[0], *await env.astep(turn[0])] for turn in serial[seed][1:]]]
 
     async def replay_all() -> list[Any]:
         return list(await asyncio.gather(*map(replay, seeds)))
@@ -153,9 +146,7 @@ def any_string(subject: Subject) -> None:
             chat.fork().step(command)
             chat.step(chat.prompt.write_command(command))
         except Exception as error:
-            raise AssertionError(
-                f"The command {command[:40]!a} raised {type(error).__name__}: {error}"[:300]
-            ) from None
+            raise AssertionError(f"The command {command[:40]!a} raised {type(error).__name__}: {error}"[:300]) from None
     run_to_end(run_episode(chat, "random", 0))
 
 
@@ -186,17 +177,7 @@ def memory(subject: Subject) -> None:
 
 CHECKS: dict[str, Callable[[Subject], None]] = {
     check.__name__: check
-    for check in (
-        gymnasium_api,
-        episode_rules,
-        processes,
-        forks,
-        snapshots,
-        solver,
-        threads,
-        any_string,
-        memory,
-    )
+    for check in (gymnasium_api, episode_rules, processes, forks, snapshots, solver, threads, any_string, memory)
 }
 
 
@@ -207,21 +188,15 @@ def _plan_wins(env: Env[Any]) -> bool:
     _require(env.snapshot() == before, "solve() or distance() changed the state.")
     if plan is None:
         return False
-    _require(
-        distance is not None and distance <= len(plan), f"distance() is {distance} for a plan of {len(plan)}."
-    )
+    _require(distance is not None and distance <= len(plan), f"distance() is {distance} for a plan of {len(plan)}.")
     for command in plan:
-        _require(
-            "stop_reason" not in env.info, f"The episode on {env.task.id} ended before solve()'s plan did."
-        )
+        _require("stop_reason" not in env.info, f"The episode on {env.task.id} ended before solve()'s plan did.")
         env.step(command)
     _require(env.info["success"], f"solve()'s plan for {env.task.id} does not win: {plan}")
     return True
 
 
-def _check_turn(
-    command: str, observation: Any, reward: float, terminated: bool, truncated: bool, info: Any
-) -> None:
+def _check_turn(command: str, observation: Any, reward: float, terminated: bool, truncated: bool, info: Any) -> None:
     _require(isinstance(observation, str), f"An observation is a {type(observation).__name__}, not a string.")
     json.dumps([reward, info], allow_nan=False)
     _require(0 <= info["score"] <= 1, f"The score is {info['score']}, outside 0 to 1.")
@@ -231,9 +206,7 @@ def _check_turn(
 def _same(expected: Any, actual: Any, how: str) -> None:
     one, other = json.dumps(expected), json.dumps(actual)
     at = max(len(os.path.commonprefix([one, other])) - 40, 0)  # noqa: RUF071
-    _require(
-        one == other, f"Play differs {how}: ...{one[at : at + 100]}... against ...{other[at : at + 100]}..."
-    )
+    _require(one == other, f"Play differs {how}: ...{one[at : at + 100]}... against ...{other[at : at + 100]}...")
 
 
 def _require(condition: object, problem: str) -> None:

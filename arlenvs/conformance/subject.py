@@ -44,9 +44,7 @@ class Subject:
             timeout=_CHILD_SECONDS,
         )
         if child.returncode:
-            raise AssertionError(
-                f"Another process could not play it: {child.stderr.strip().splitlines()[-1:]}"
-            )
+            raise AssertionError(f"Another process could not play it: {child.stderr.strip().splitlines()[-1:]}")
         return json.loads(child.stdout.splitlines()[-1])
 
 

@@ -41,6 +41,8 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     blocks: bool = True
     # Whether generated tasks stand in for a published benchmark when `data` is left out.
     stands_in: ClassVar[bool] = False
+    # Whether `load_tasks` reads `self.data`. If not, `data=` is refused, so that no report names unread data.
+    reads_data: ClassVar[bool] = False
 
     def __init__(self, **options: Any) -> None:
         self._class_id = registry.id_of(type(self))
@@ -50,11 +52,16 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
             raise OptionError(unknown("render_mode", self.render_mode, self.metadata["render_modes"]))
         self.observation_space, self.action_space = TextSpace(), TextSpace()
         self.data = self.options.data or "builtin"
+        if self.data != "builtin" and not self.reads_data:
+            raise OptionError(f"{self._class_id} takes no data. One that reads self.data sets reads_data = True.")
         self.splits = tuple(self.list_splits())
-        self.split = choose_split(self.options.split, self.splits)
+        self.split = choose_split(self.options.split, self.splits, self.data)
         self.tasks = self._tasks_of(self.split)
         if not self.tasks:
-            raise DataError(f"{self.data} has no tasks in the split {self.split!r}.")
+            skipped = "".join(f" Skipped as {why}: {count}." for why, count in self.skipped().items())
+            raise DataError(
+                f"{self.data} has no tasks in the split {self.split!r}.{skipped} Choose another split or other data."
+            )
         self.max_turns = self.options.max_turns or self.default_max_turns()
         self._fingerprint = cache(self.data_fingerprint)
         self._task: Task | None = None
@@ -86,6 +93,10 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
 
     def list_splits(self) -> Sequence[str]:
         return ()
+
+    def skipped(self) -> Mapping[str, int]:
+        """How many items of the split's data did not become tasks, by reason. Reports show it."""
+        return {}
 
     def data_fingerprint(self) -> str:
         """A name for the content of the tasks. Snapshots and resumed runs must agree on it."""
@@ -179,15 +190,16 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
             raise ResetNeeded("The episode has ended. Call reset() to begin another.")
         if not isinstance(action, str):
             raise TypeError(f"A command is a str, not {type(action).__name__}.")
-        step = self._last = self.transition(last.state, action)
+        step = self.transition(last.state, action)
+        if step.score is not None and not 0 <= step.score <= 1:
+            raise OptionError(f"{self.id} gave the score {step.score} on {self.task.id}. A score is from 0 to 1.")
+        self._last = step
         self._turn += 1
         done = bool(step.done)
         truncated = not done and self._turn >= self.max_turns
         return step.observation, float(step.reward), done, truncated, self._info(step)
 
-    async def areset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[str, Info]:
+    async def areset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
         return await (run_io if self.blocks else run_cpu)(partial(self.reset, seed=seed, options=options))
 
     async def astep(self, action: str) -> tuple[str, float, bool, bool, Info]:

@@ -13,6 +13,10 @@ class OptionError(ValueError):
     """An option, id or argument is wrong."""
 
 
+class ReplyTypeError(OptionError, TypeError):
+    """A policy returned something that is not a reply."""
+
+
 class MissingExtraError(ImportError):
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f"{feature} needs the '{extra}' extra: pip install 'arlenvs[{extra}]'")

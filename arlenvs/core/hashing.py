@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from arlenvs.core.errors import DataError
+
 
 def stable_hash(*parts: object) -> int:
     """A 63-bit hash of JSON values, so that it fits every signed 64-bit seed."""
@@ -23,7 +25,13 @@ def fingerprint(items: Iterable[object]) -> str:
 
 
 def _plain(value: Any) -> object:
-    return sorted(value, key=repr) if isinstance(value, set | frozenset) else repr(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if hasattr(value, "tolist"):  # NumPy's repr leaves out the middle of an array
+        return value.tolist()
+    if " at 0x" in (text := repr(value)):
+        raise DataError(f"{text:.80} has no stable form to hash. Give tasks plain data, or write data_fingerprint().")
+    return text
 
 
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=_plain)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from arlenvs.core.errors import ReplyTypeError
+
 # In the OpenAI chat form: `role` and `content`, and where they apply `tool_calls` or `tool_call_id`.
 Message = dict[str, Any]
 
@@ -38,12 +40,12 @@ class Reply:
     policy_versions: tuple[int, ...] | None = None
 
     @classmethod
-    def of(cls, reply: "str | Reply") -> "Reply":
+    def of(cls, reply: "str | Reply", source: str = "The caller") -> "Reply":
         if isinstance(reply, Reply):
             return reply
         if isinstance(reply, str):
             return cls(reply)
-        raise TypeError(f"A reply is a str or an arlenvs.Reply, not {type(reply).__name__}.")
+        raise ReplyTypeError(f"{source} gave {reply!r:.60} as a reply, which must be a str or an arlenvs.Reply.")
 
     @property
     def cut_short(self) -> bool:

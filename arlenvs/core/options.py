@@ -46,10 +46,7 @@ class Options(Settings):
     @model_validator(mode="after")
     def _check_builtin_only(self) -> Self:
         for key in self.builtin_only:
-            if (
-                self.data not in (None, "builtin")
-                and getattr(self, key) != type(self).model_fields[key].default
-            ):
+            if self.data not in (None, "builtin") and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} shapes the built-in data, so it cannot go with data={self.data!r}")
         return self
 

@@ -1,6 +1,7 @@
 """How an environment is put to a model, and how the model's reply is read."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -59,9 +60,7 @@ class Prompt:
         "Commands you can give now:\n{admissible_actions}"
     )
     # The next message where history appends.
-    follow_up_template: ClassVar[str] = (
-        "{current_observation}\n\nCommands you can give now:\n{admissible_actions}"
-    )
+    follow_up_template: ClassVar[str] = "{current_observation}\n\nCommands you can give now:\n{admissible_actions}"
     history: ClassVar[History] = 2
     tools: ClassVar[tuple[Tool, ...]] = (Tool("act", "Give one command.", "command"),)
     placeholders: ClassVar[tuple[str, ...]] = (
@@ -154,6 +153,13 @@ class Prompt:
         """A command as the environment spells it."""
         return command
 
+    def is_valid(self, command: str, info: Info) -> bool:
+        return bool(command and info["valid"])
+
+    def echo(self, reply: Reply, command: str) -> str:
+        """A reply as it stands in a history that appends."""
+        return reply.text
+
     def write(self, advice: Advice, turn: int) -> Reply:
         """The reply that a model would write to give this command for this reason."""
         thought = f"<think>{advice.reason}</think>" if advice.reason else ""
@@ -166,6 +172,15 @@ class Prompt:
 
     def write_command(self, command: str) -> str:
         return f"<action>{command}</action>"
+
+    def specimen(self) -> list[str]:
+        """Its words, on made-up turns. Resuming compares them, to notice a prompt that has changed."""
+        words = [self.template, self.follow_up_template, repr(self.style.templates)]
+        info = {"task_id": "", "instruction": "task", "turn": 1, "actions": ["a", "b"], "format_valid": False}
+        view = View("now", info, [Exchange("before", "a")])
+        with suppress(Exception):  # a user's prompt may need its own environment's real observations
+            words += [self.render(view._replace(past=())), self.render(view), self.follow_up(view)]
+        return words
 
     def _read_call(self, reply: Reply) -> str:
         commands = (tool.read(call) for call in reply.tool_calls[:1] for tool in self.tools)

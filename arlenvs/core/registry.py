@@ -72,6 +72,15 @@ def id_of(cls: type) -> str:
     return next(ids, cls.__name__)
 
 
+def registered_id(cls: type) -> str:
+    """The id of a class, which is registered under its own name if it has none."""
+    env_id = id_of(cls)
+    if env_id == cls.__name__:
+        gym.registry.pop(env_id, None)  # a notebook defines a class again and again
+        register(env_id, cls)
+    return env_id
+
+
 def load_object(reference: str) -> Any:
     """The object named by `module:attribute`."""
     module, _, attribute = reference.partition(":")
@@ -97,9 +106,4 @@ def _import(module: str) -> Any:
 def _resolve_in_module(reference: str) -> str:
     module, _, name = reference.partition(":")
     candidate = getattr(_import(module), name, None)
-    if not isinstance(candidate, type):
-        return resolve(name)
-    env_id = id_of(candidate)
-    if env_id not in gym.registry:
-        register(env_id, candidate)
-    return env_id
+    return registered_id(candidate) if isinstance(candidate, type) else resolve(name)

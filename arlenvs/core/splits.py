@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 
-from arlenvs.core.errors import OptionError, unknown
+from arlenvs.core.errors import DataError, OptionError, unknown
 
 # A usual name, and what data sets call it instead.
-_ALSO_CALLED = {
-    "validation": ("valid", "dev", "val", "valid_seen"),
-    "test": ("valid_unseen",),
-}
+_ALSO_CALLED = {"validation": ("valid", "dev", "val", "valid_seen"), "test": ("valid_unseen",)}
 
 
-class UnknownSplitError(OptionError):
+class UnknownSplitError(OptionError, DataError):
+    """Either the option is wrong, or the data lacks a part."""
+
     def __init__(self, message: str, splits: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.splits = splits
 
 
-def choose_split(wanted: str | None, splits: Sequence[str]) -> str:
+def choose_split(wanted: str | None, splits: Sequence[str], data: str) -> str:
     """The split of `splits` that `wanted` means. With no wish it is `train`, or the only one there is."""
     if wanted is None and len(splits) <= 1:
         return splits[0] if splits else "all"
@@ -30,4 +29,4 @@ def choose_split(wanted: str | None, splits: Sequence[str]) -> str:
         message = f"This data has no train split, the default. Set split to one of: {', '.join(choices)}."
     else:
         message = unknown("split", wanted, choices)
-    raise UnknownSplitError(message, splits)
+    raise UnknownSplitError(f"{data}: {message}", splits)

@@ -29,7 +29,7 @@ class Step(NamedTuple, Generic[StateT]):
     valid: bool = True  # the command was understood
     actions: Sequence[str] | None = None
     submitted: str | None = None  # the final answer, where there is one
-    stop_reason: StopReason = "done"  # read only when `done`
+    stop_reason: Literal["done", "void"] = "done"  # read only when `done`
 
 
 class Advice(NamedTuple):

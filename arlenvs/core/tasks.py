@@ -37,9 +37,7 @@ class Tasks(Sequence[Task]):
         self.find = find or self._find_in_index
 
     @classmethod
-    def numbered(
-        cls, prefix: str, count: int, describe: Callable[[int], tuple[Mapping[str, str], Any]]
-    ) -> "Tasks":
+    def numbered(cls, prefix: str, count: int, describe: Callable[[int], tuple[Mapping[str, str], Any]]) -> "Tasks":
         """Tasks whose id is `prefix` and their index. `describe(index)` gives the tags and the data."""
 
         def make(index: int) -> Task:
@@ -47,9 +45,7 @@ class Tasks(Sequence[Task]):
 
         def find(task_id: str) -> Task | None:
             number = task_id[len(prefix) :] if task_id.startswith(prefix) else ""
-            task = (
-                make(int(number)) if number.isdecimal() and len(number) < 19 and int(number) < count else None
-            )
+            task = make(int(number)) if number.isdecimal() and len(number) < 19 and int(number) < count else None
             return task if task and task.id == task_id else None
 
         return cls(count, make, find)

@@ -64,9 +64,7 @@ class Entry:
                     raise BackendError(f"{file.url} gave a file with the wrong checksum")
                 _mark_verified(partial.rename(target))
         except (BackendError, OSError) as error:
-            raise DataError(
-                f"Cannot download {self.name}: {str(error).rstrip('.')}.\n{self._by_hand()}"
-            ) from None
+            raise DataError(f"Cannot download {self.name}: {str(error).rstrip('.')}.\n{self._by_hand()}") from None
 
     def _by_hand(self) -> str:
         missing = (file for file in self.downloads if not (self.folder / file.name).is_file())

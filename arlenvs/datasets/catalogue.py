@@ -17,6 +17,18 @@ class Dataset:
     entry: Entry
     official: bool = False  # the environment's standard benchmark
     inside: str = ""  # the folder that it is, where its download holds several sets
+    variable: str | None = None  # an environment variable that may name a copy
+
+    def fetch(self) -> Path:
+        """Its folder; or its file, where it is published as one archive."""
+        if copy := os.environ.get(self.variable or ""):
+            if not Path(copy).expanduser().exists():
+                raise DataError(
+                    f"{self.variable} names {copy}, which does not exist. Mend it, or unset it to download."
+                )
+            return Path(copy).expanduser().absolute()
+        folder, (first, *others) = self.entry.fetch(), self.entry.downloads
+        return folder / first.name if first.name.endswith(".zip") and not others else folder
 
 
 def _boxoban_file(path: str, sha256: str | None = None) -> Download:
@@ -26,16 +38,11 @@ def _boxoban_file(path: str, sha256: str | None = None) -> Download:
 
 _BOXOBAN_CREDIT = "Boxoban (Guez et al., 2018), Apache-2.0"
 _BOXOBAN_ARCHIVE = Entry(
-    "boxoban",
-    (Download("https://github.com/google-deepmind/boxoban-levels/archive/78011d8c.zip", "boxoban.zip"),),
+    "boxoban", (Download("https://github.com/google-deepmind/boxoban-levels/archive/78011d8c.zip", "boxoban.zip"),)
 )
 _BOXOBAN_TEST = Entry(
     "boxoban-test",
-    (
-        _boxoban_file(
-            "unfiltered/test/000.txt", "272928a4e7c185fdf84daa523b298750b6ff08703cb0c20d3be7eff93acc5256"
-        ),
-    ),
+    (_boxoban_file("unfiltered/test/000.txt", "272928a4e7c185fdf84daa523b298750b6ff08703cb0c20d3be7eff93acc5256"),),
 )
 _BOXOBAN_HARD = Entry(
     "boxoban-hard",
@@ -47,18 +54,13 @@ _BOXOBAN_HARD = Entry(
     ),
 )
 
+_ALFWORLD_RELEASE = "https://github.com/alfworld/alfworld/releases/download/0.4.2"
+
 CATALOGUE = (
-    Dataset(
-        "boxoban-test", "sokoban", "the unfiltered test levels", _BOXOBAN_CREDIT, _BOXOBAN_TEST, official=True
-    ),
+    Dataset("boxoban-test", "sokoban", "the unfiltered test levels", _BOXOBAN_CREDIT, _BOXOBAN_TEST, official=True),
     Dataset("boxoban-hard", "sokoban", "the hard levels", _BOXOBAN_CREDIT, _BOXOBAN_HARD),
     Dataset(
-        "boxoban-medium",
-        "sokoban",
-        "the medium levels, in splits",
-        _BOXOBAN_CREDIT,
-        _BOXOBAN_ARCHIVE,
-        inside="medium",
+        "boxoban-medium", "sokoban", "the medium levels, in splits", _BOXOBAN_CREDIT, _BOXOBAN_ARCHIVE, inside="medium"
     ),
     Dataset(
         "boxoban-unfiltered",
@@ -67,6 +69,15 @@ CATALOGUE = (
         _BOXOBAN_CREDIT,
         _BOXOBAN_ARCHIVE,
         inside="unfiltered",
+    ),
+    Dataset(
+        "alfworld",
+        "alfworld",
+        "the games of release 0.4.2",
+        "ALFWorld (Shridhar et al., 2021), MIT",
+        Entry("alfworld", (Download(f"{_ALFWORLD_RELEASE}/json_2.1.3_tw-pddl.zip", "json_2.1.3_tw-pddl.zip"),)),
+        official=True,
+        variable="ALFWORLD_DATA",
     ),
 )
 
@@ -90,7 +101,7 @@ def locate(env: str, data: str) -> tuple[Path, Dataset | None]:
     """Where the files of `data` are, downloading them if it is one of `env`'s catalogue names."""
     names = names_for(env)
     if dataset := names.get(data):
-        return dataset.entry.fetch(), dataset
+        return dataset.fetch(), dataset
     path = Path(data).expanduser()
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         choices = ", ".join(["builtin", *names])

@@ -39,10 +39,7 @@ def csv_rows(text: TextIO, origin: str) -> Iterator[tuple[int, dict[str, str]]]:
                 f"{origin}, line {line}: {len(cells)} cells under {len(names)} column names. "
                 f"Put quotes around a cell that holds {separator!r}."
             )
-        yield (
-            line,
-            {name: cell for name, cell in zip(names, chain(cells, [""] * len(names)), strict=False) if name},
-        )
+        yield (line, {name: cell for name, cell in zip(names, chain(cells, [""] * len(names)), strict=False) if name})
 
 
 def _lines(text: TextIO, origin: str) -> Iterator[str]:

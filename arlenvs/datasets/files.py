@@ -5,8 +5,10 @@ import codecs
 import gzip
 import io
 import lzma
+import math
 import os
 import tarfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,6 +21,8 @@ from arlenvs.core.errors import DataError
 
 _MAX_NESTING = 4
 _BUFFER_BYTES = 1 << 16
+_LARGE_FOLDER_FILES = 100
+_LARGE_FOLDER_SECONDS = 10
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
@@ -36,6 +40,8 @@ _DAMAGE = (OSError, EOFError, RuntimeError, ValueError, lzma.LZMAError, zlib.err
 _ARCHIVE_DAMAGE = (*_DAMAGE, tarfile.TarError, zipfile.BadZipFile)
 
 NameFilter = Callable[[str], bool]
+
+_large_stamps: dict[Path, tuple[float, int]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +63,11 @@ class File:
         return io.TextIOWrapper(self.stream, *self._encoding())
 
     def read_bytes(self, limit: int) -> bytes:
-        content = self.stream.read(limit + 1)
-        if len(content) > limit:
-            raise DataError(f"{self.origin} is over the limit of {limit >> 20} MB.")
-        return content
+        # Asking for `limit` bytes at once would allocate them all.
+        content = bytearray()
+        while len(content) <= limit and (chunk := self.stream.read(4 * _BUFFER_BYTES)):
+            content += chunk
+        return check_size(bytes(content), limit, self.origin)
 
     def read_text(self, limit: int) -> str:
         encoding = self._encoding()
@@ -71,10 +78,7 @@ class File:
         for bom, encoding in _BOMS.items():
             if head.startswith(bom):
                 return encoding, "replace"
-        for encoding, low, high in (
-            ("utf-16-le", head[::2], head[1::2]),
-            ("utf-16-be", head[1::2], head[::2]),
-        ):
+        for encoding, low, high in (("utf-16-le", head[::2], head[1::2]), ("utf-16-be", head[1::2], head[::2])):
             if 0 not in low and 2 * high.count(0) > len(high) > 1:
                 return encoding, "replace"
         return "utf-8-sig", "arlenvs.cp1252"
@@ -85,7 +89,7 @@ def open_files(path: str | Path, wanted: NameFilter = lambda name: True) -> Iter
     root = existing(path)
     names = filter(wanted, list_folder(root)) if root.is_dir() else [""]
     for name in names:
-        with _naming(str(root / name)):
+        with naming(str(root / name)):
             raw = (root / name).open("rb", buffering=0)
         with raw:
             yield from _unpack(name, str(root / name), raw, wanted, 0)
@@ -98,6 +102,12 @@ def read_text(path: str | Path, limit: int = 1 << 20) -> str:
     for file in open_files(path):
         return file.read_text(limit)
     raise DataError(f"{path} is an empty archive.")
+
+
+def check_size(content: bytes, limit: int, origin: str) -> bytes:
+    if len(content) > limit:
+        raise DataError(f"{origin} is over the limit of {limit >> 20} MB.")
+    return content
 
 
 def existing(path: str | Path) -> Path:
@@ -117,17 +127,26 @@ def list_folder(folder: Path) -> list[str]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not _is_litter(name))
+        folders[:] = sorted(name for name in folders if not is_litter(name))
         prefix = Path(parent).relative_to(folder).as_posix()
-        names += (f"{prefix}/{name}".removeprefix("./") for name in files if not _is_litter(name))
+        names += (f"{prefix}/{name}".removeprefix("./") for name in files if not is_litter(name))
     return sorted(names)
 
 
-def stamp(path: Path) -> tuple[tuple[str, int, int], ...]:
-    """A cache key that changes when any file under `path` does."""
-    with _naming(str(path)):
-        stats = ((name, (path / name).stat()) for name in (list_folder(path) if path.is_dir() else [""]))
-        return tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats)
+def stamp(path: Path) -> int:
+    """A cache key that changes when any file under `path` does.
+
+    A large folder is looked at only now and then, or making a thousand environments would take minutes.
+    """
+    looked, key = _large_stamps.get(path, (-math.inf, 0))
+    if time.monotonic() - looked < _LARGE_FOLDER_SECONDS:
+        return key
+    with naming(str(path)):
+        names = list_folder(path) if path.is_dir() else [""]
+        key = hash(tuple((name, (stat := (path / name).stat()).st_size, stat.st_mtime_ns) for name in names))
+    if len(names) > _LARGE_FOLDER_FILES:
+        _large_stamps[path] = time.monotonic(), key
+    return key
 
 
 def _unpack(name: str, origin: str, raw: Any, wanted: NameFilter, depth: int) -> Iterator[File]:
@@ -141,8 +160,8 @@ def _unpack(name: str, origin: str, raw: Any, wanted: NameFilter, depth: int) ->
     elif head.startswith(_ZIP_MAGIC) or head[257:263] in (b"ustar\0", b"ustar "):
         for member, opened in (_zip_members if head.startswith(_ZIP_MAGIC) else _tar_members)(file):
             inner = PurePosixPath(name, member.lstrip("/"))
-            if wanted(str(inner)) and not any(map(_is_litter, inner.parts)):
-                with _naming(origin):
+            if wanted(str(inner)) and not any(map(is_litter, inner.parts)):
+                with naming(origin):
                     stream = opened()
                 yield from _unpack(str(inner), f"{origin}/{member}", stream, wanted, depth + 1)
     else:
@@ -150,7 +169,7 @@ def _unpack(name: str, origin: str, raw: Any, wanted: NameFilter, depth: int) ->
 
 
 def _zip_members(file: File) -> Iterator[tuple[str, Callable[[], Any]]]:
-    with _naming(file.origin):
+    with naming(file.origin):
         archive = zipfile.ZipFile(file.stream)
     if "[Content_Types].xml" in archive.namelist() or "META-INF/manifest.xml" in archive.namelist():
         raise DataError(f"{file.origin} is an office document. Save it as CSV or plain text.")
@@ -160,18 +179,18 @@ def _zip_members(file: File) -> Iterator[tuple[str, Callable[[], Any]]]:
 
 
 def _tar_members(file: File) -> Iterator[tuple[str, Callable[[], Any]]]:
-    with _naming(file.origin), tarfile.open(fileobj=file.stream, mode="r:") as archive:
+    with naming(file.origin), tarfile.open(fileobj=file.stream, mode="r:") as archive:
         for member in archive:
             if member.isfile():
                 yield member.name, lambda member=member: archive.extractfile(member)  # type: ignore[misc]
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 @contextmanager
-def _naming(origin: str) -> Iterator[None]:
+def naming(origin: str) -> Iterator[None]:
     try:
         yield
     except _ARCHIVE_DAMAGE as error:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import itertools
 import json
+import re
 import ssl
 import urllib.request
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 10.0
 _GARBLED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_STATUS_IN_BODY = re.compile(r'"error".*"code":\s*"?([45]\d\d)\b', re.DOTALL)
 _parsed = lru_cache(64)(httpx.URL)
 
 
@@ -34,15 +36,8 @@ class AsyncClient:
     of them. So this keeps a stack of httpx transports that have one connection each.
     """
 
-    def __init__(
-        self, server: httpx.URL, headers: Mapping[str, str], timeout: float, retries: Retries
-    ) -> None:
-        self._headers = {
-            "content-type": "application/json",
-            "user-agent": "arlenvs",
-            **_login(server),
-            **headers,
-        }
+    def __init__(self, server: httpx.URL, headers: Mapping[str, str], timeout: float, retries: Retries) -> None:
+        self._headers = {"content-type": "application/json", "user-agent": "arlenvs", **_login(server), **headers}
         self._proxy = _proxy_for(server)
         self._timeout = timeout
         self._retries = retries
@@ -67,9 +62,7 @@ class AsyncClient:
 
     async def _try(self, url: str, content: bytes) -> httpx.Response:
         limits = {"timeout": {"connect": _CONNECT_SECONDS}}
-        request = httpx.Request(
-            "POST", _parsed(url), headers=self._headers, content=content, extensions=limits
-        )
+        request = httpx.Request("POST", _parsed(url), headers=self._headers, content=content, extensions=limits)
         try:
             # httpx times each read, so a server that trickles bytes would never time out.
             async with asyncio.timeout(self._timeout):
@@ -90,9 +83,7 @@ class AsyncClient:
         # and leave last. Letting one in at each turn of the loop sends the first one first.
         async with turnstile:
             await asyncio.sleep(0)
-        transport = (
-            idle.pop() if idle else httpx.AsyncHTTPTransport(verify=_certificates(), proxy=self._proxy)
-        )
+        transport = idle.pop() if idle else httpx.AsyncHTTPTransport(verify=_certificates(), proxy=self._proxy)
         try:
             response = await transport.handle_async_request(request)
             await response.aread()
@@ -117,6 +108,9 @@ def _read_answer(url: str, response: httpx.Response, read: Callable[[Any], T]) -
     try:
         return read(json.loads(response.content.decode(errors="replace")))
     except _GARBLED:
+        # Some gateways answer 200, and put the real status in the body.
+        if status := _STATUS_IN_BODY.search(response.text[:2000]):
+            raise RequestError.refused(url, httpx.Response(int(status[1]), text=response.text)) from None
         start = " ".join(response.text[:300].split())
         raise RequestError(url, f"answered in an unexpected form: {start!r}", response) from None
 
@@ -128,9 +122,7 @@ def _login(server: httpx.URL) -> dict[str, str]:
 
 def _proxy_for(server: httpx.URL) -> str | None:
     """The proxy that the environment names. It could not reach this machine's own ports."""
-    if server.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(
-        server.netloc.decode()
-    ):
+    if server.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(server.netloc.decode()):
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(server.scheme) or proxies.get("all")

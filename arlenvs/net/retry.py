@@ -78,9 +78,7 @@ def public_url(url: str) -> str:
 def _retry_after(response: httpx.Response) -> float | None:
     value = response.headers.get("retry-after", "")
     try:
-        seconds = (
-            float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-        )
+        seconds = float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
     except ValueError:
         return None
     return min(max(seconds, 0.0), _LONGEST_RETRY_AFTER)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -91,14 +90,11 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
     def settings(self) -> dict[str, Any]:
         """All that decides what the model sees and how it is read. The prompt counts by its content."""
-        prompt, templates = self.prompt, self.prompt.style.templates
-        words = (astuple(templates) if templates else prompt.template, prompt.follow_up_template)
         options = self.options.model_dump(exclude={"template"})
-        return options | {"history": self.history, "prompt": f"{type(prompt).__name__}-{fingerprint(words)}"}
+        prompt = f"{type(self.prompt).__name__}-{fingerprint([self.prompt.specimen(), self.tools])}"
+        return options | {"history": self.history, "prompt": prompt}
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[list[Message], Info]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[list[Message], Info]:
         return self._begin(*self.env.reset(seed=seed, options=options))
 
     def step(self, action: str | Reply) -> Transition:
@@ -147,9 +143,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             memory = _Memory(snapshot["shown"], past, messages, Parsed(*snapshot["last"]))
             snapshots.check_same("chat option", snapshot["chat"], self.settings())
         except (KeyError, TypeError, AttributeError):
-            raise DataError(
-                "This is not a snapshot of a Chat. Restore an environment's on the environment."
-            ) from None
+            raise DataError("This is not a snapshot of a Chat. Restore an environment's on the environment.") from None
         observation, info = self.unwrapped.restore(snapshot["env"])
         self._memory = memory
         return self._messages(), self._info(observation, info, memory.last)
@@ -165,28 +159,17 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         return self._messages(), info
 
     def _advance(
-        self,
-        reply: Reply,
-        parsed: Parsed,
-        observation: str,
-        reward: Any,
-        terminated: bool,
-        truncated: bool,
-        info: Info,
+        self, reply: Reply, parsed: Parsed, observation: str, reward: Any, terminated: bool, truncated: bool, info: Info
     ) -> Transition:
         info = self._info(observation, info, parsed)
         shown = self.prompt.format_observation(observation, info)
         before = self._memory
         if self.history == "all":
             answer = self._content(self.prompt.follow_up(View(shown, info, ())))
-            added = turn_messages(reply, reply.text, answer, info["turn"])
+            added = turn_messages(reply, self.prompt.echo(reply, parsed.command), answer, info["turn"])
             self._memory = _Memory(shown, (), (*before.messages, *added), parsed)
         else:
-            past = (
-                (*before.past, Exchange(before.shown, parsed.command))[-self.history :]
-                if self.history
-                else ()
-            )
+            past = (*before.past, Exchange(before.shown, parsed.command))[-self.history :] if self.history else ()
             self._memory = _Memory(shown, past, self._fresh_prompt(View(shown, info, past)), parsed)
         return self._messages(), reward, terminated, truncated, info
 
@@ -205,7 +188,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         ]
 
     def _info(self, observation: str, info: Info, parsed: Parsed) -> Info:
-        valid = info["valid"] and (bool(parsed.command) or info["turn"] == 0)
+        valid = info["turn"] == 0 or self.prompt.is_valid(parsed.command, info)
         return info | {
             "valid": valid,
             "observation": observation,

@@ -108,9 +108,7 @@ class Endpoint(Policy):
     def _remedy(self, status: int | None) -> str:
         if status in (401, 402, 403):
             return "Check the API key." if self._key else "No API key was sent: set OPENAI_API_KEY."
-        return (
-            f"Check the model name {self._model!r}, its options and the address, which usually ends in /v1."
-        )
+        return f"Check the model name {self._model!r}, its options and the address, which usually ends in /v1."
 
 
 def _without_secrets(value: Any) -> Any:

@@ -14,16 +14,19 @@ _OVERFLOW = re.compile(
     r"|(prompt|input) (is )?too long|input token count",
     re.IGNORECASE,
 )
+_NO_PROMPT_FITS = re.compile(r"tokens=\d+ cannot be greater than")
 _BAD_SETTING = re.compile(
     r"model\b.{0,200}(not found|does not exist)|(invalid|unknown|no such|not a valid) model|model_not_found"
     r"|api.key|unsupported.(parameter|value)|(unrecognized|unknown).(request argument|parameter)"
     r"|tool.choice|chat.template|not a multimodal"
-    r"|param.{1,5}(temperature|top_p|top_k|stop|seed)\b",
+    r"|param.{1,5}(temperature|top_p|top_k|stop|seed|max_tokens)\b|cannot be greater than",
     re.IGNORECASE,
 )
 
 
 def is_overflow(status: int | None, message: str) -> bool:
+    if _NO_PROMPT_FITS.search(message):
+        return False
     return status == 413 or (status in (400, 422, 500) and bool(_OVERFLOW.search(message)))
 
 
@@ -54,6 +57,8 @@ def read_reply(answer: Any, stops: Sequence[str]) -> Reply:
     message = choice["message"] if "message" in choice else {"content": choice["text"]}
     text = _text_of(message.get("content"))
     finish_reason = _text_of(choice.get("finish_reason")) or None
+    if finish_reason in ("abort", "error"):
+        raise ValueError("the server gave up, which is no fault of the model")
     # vLLM names the stop string that it met. With other servers it could be any of them.
     met = [choice["stop_reason"]] if isinstance(choice.get("stop_reason"), str) else stops
     usage = answer.get("usage")
@@ -62,9 +67,7 @@ def read_reply(answer: Any, stops: Sequence[str]) -> Reply:
         reasoning=_text_of(message.get("reasoning_content") or message.get("reasoning")) or None,
         tool_calls=tuple(map(_tool_call, message.get("tool_calls") or ())),
         finish_reason=finish_reason,
-        usage=Usage(*(int(usage.get(key) or 0) for key in ("prompt_tokens", "completion_tokens")))
-        if usage
-        else None,
+        usage=Usage(*(int(usage.get(key) or 0) for key in ("prompt_tokens", "completion_tokens"))) if usage else None,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from arlenvs.core import registry
 from arlenvs.core.errors import OptionError, unknown
+from arlenvs.core.hashing import fingerprint
 from arlenvs.core.messages import Message, Reply
 from arlenvs.core.steps import Advice
 from arlenvs.core.threads import run_cpu, run_io
@@ -110,6 +111,20 @@ class _Opener(_Function):
 _NAMED = {"expert": Expert, "random": Random}
 
 
+def _name_of(policy: Any) -> str:
+    """A name by which a resumed run can tell one policy from another."""
+    if isinstance(policy, partial):
+        # The arguments may hold a key, so only their hash is kept.
+        return f"{_name_of(policy.func)}({fingerprint([repr(policy.args), repr(policy.keywords)])[:8]})"
+    named = policy if hasattr(policy, "__qualname__") else type(policy)
+    name = f"{named.__module__}:{named.__qualname__}"
+    if name.endswith("<lambda>"):
+        code = policy.__code__
+        plain = [constant for constant in code.co_consts if not inspect.iscode(constant)]
+        name += f"-{fingerprint([code.co_code, code.co_names, plain])[:8]}"
+    return name
+
+
 def as_policy(policy: Any, name: str | None = None) -> Policy:
     """A policy from "expert", "random", "module:attribute", a function or an object with `start`."""
     if isinstance(policy, str):
@@ -122,12 +137,9 @@ def as_policy(policy: Any, name: str | None = None) -> Policy:
         policy = policy()
     if isinstance(policy, Policy):
         return policy
-    named = policy if hasattr(policy, "__qualname__") else type(policy)
-    name = name or f"{named.__module__}:{named.__qualname__}"
+    name = name or _name_of(policy)
     if hasattr(policy, "start"):
         return _Opener(policy, name)
     if callable(policy):
         return _Function(policy, name)
-    raise OptionError(
-        f"{name} is not a policy: that is a function of the messages, or has start(chat, seed)."
-    )
+    raise OptionError(f"{name} is not a policy: that is a function of the messages, or has start(chat, seed).")

@@ -49,10 +49,7 @@ class Part(Settings):
             return None
         name = self.prompt_file.url.rpartition("/")[2].strip(".") or "prompt"
         try:
-            return (
-                Entry("prompt", (Download(self.prompt_file.url, name, self.prompt_file.sha256),)).fetch()
-                / name
-            )
+            return Entry("prompt", (Download(self.prompt_file.url, name, self.prompt_file.sha256),)).fetch() / name
         except DataError as error:
             raise DataError(f"{error}\nOr give your own copy as the chat option template=PATH.") from None
 
@@ -78,11 +75,7 @@ class Protocol:
             return source
         if source in (None, "default"):
             return cls("default", _File(), Path())
-        path = (
-            _SHIPPED / f"{str(source).lower()}.yaml"
-            if str(source).lower() in shipped()
-            else Path(str(source))
-        )
+        path = _SHIPPED / f"{str(source).lower()}.yaml" if str(source).lower() in shipped() else Path(str(source))
         if not path.expanduser().exists():
             raise DataError(f"{unknown('protocol', str(source), shipped())} Or give the path of a file.")
         file = _read(path)
@@ -92,16 +85,12 @@ class Protocol:
         return cls(name if is_shipped or name not in shipped() else f"{name} (own file)", file, path.parent)
 
     def covers(self, env_id: str) -> bool:
-        return not self._file.environments or any(
-            registry.is_called(env_id, n) for n in self._file.environments
-        )
+        return not self._file.environments or any(registry.is_called(env_id, n) for n in self._file.environments)
 
     def part(self, env_id: str) -> Part:
         parts = self._file.environments
         if not self.covers(env_id):
-            raise OptionError(
-                f"The protocol {self.name} has no part for {env_id}. It covers: {', '.join(parts)}."
-            )
+            raise OptionError(f"The protocol {self.name} has no part for {env_id}. It covers: {', '.join(parts)}.")
         own = next((part for name, part in parts.items() if registry.is_called(env_id, name)), Part())
         merged = {key: getattr(own, key) or getattr(self._file, key) for key in Part.model_fields}
         merged |= {key: getattr(self._file, key) | getattr(own, key) for key in _SECTIONS}

@@ -12,33 +12,37 @@ from arlenvs.core.steps import Info, StopReason
 from arlenvs.core.tasks import Task
 from arlenvs.rollout.chat import Chat
 from arlenvs.rollout.episode import Episode, Turn
-from arlenvs.rollout.policies import as_policy
+from arlenvs.rollout.policies import Policy, as_policy
 
 Job = TypeVar("Job")
 
 _CHAT_KEYS = ("observation", "command", "format_valid")
+_in_play: dict[int, object] = {}  # by the id of each environment that is in an episode
 
 
 async def run_episode(
-    chat: Chat,
-    policy: Any,
-    task: int | str | Task | None = None,
-    *,
-    seed: int = 0,
-    sample: int = 0,
-    step: int = 0,
+    chat: Chat, policy: Any, task: int | str | Task | None = None, *, seed: int = 0, sample: int = 0, step: int = 0
 ) -> Episode:
-    """Play one task to its end, on `chat` itself. For episodes at the same time, give each a `chat.fork()`.
+    """Play one task to its end: on `chat` itself, or on a fork of it if it is playing another episode.
 
     `task` is an index or an id; with none, `seed` picks. The policy's seed follows from `seed`, the
     environment, the task, `sample` and the training `step`. A broken backend raises `BackendError`,
     whose `episode` holds the turns so far.
     """
-    policy, env = as_policy(policy), chat.unwrapped
-    chosen = (
-        env.tasks[stable_hash(seed) % len(env.tasks)] if task is None else env.choose_task({"task": task})
-    )
-    own_seed = stable_hash(seed, env.id, chosen.id, sample, step)
+    if not isinstance(chat, Chat):
+        raise TypeError(f"run_episode takes an arlenvs.Chat, not {type(chat).__name__}. Put wrappers inside the Chat.")
+    env, claim = chat.unwrapped, object()
+    chosen = env.tasks[stable_hash(seed) % len(env.tasks)] if task is None else env.choose_task({"task": task})
+    is_free = _in_play.setdefault(id(env), claim) is claim
+    try:
+        own_seed = stable_hash(seed, env.id, chosen.id, sample, step)
+        return await _play(chat if is_free else chat.fork(), as_policy(policy), chosen, sample, own_seed)
+    finally:
+        if is_free:
+            del _in_play[id(env)]
+
+
+async def _play(chat: Chat, policy: Policy, chosen: Task, sample: int, own_seed: int) -> Episode:
     reset: dict[str, Any] = {"seed": own_seed % 2**32, "options": {"task": chosen.id}}
     appends = chat.history == "all"
     turns: list[Turn] = []
@@ -48,7 +52,7 @@ async def run_episode(
         success, score = (None, None) if stop_reason == "error" else (info["success"], info["score"])
         last = {key: value for key, value in info.items() if key not in _CHAT_KEYS}
         return Episode(
-            env=env.id,
+            env=chat.unwrapped.id,
             task_id=chosen.id,
             sample=sample,
             success=success,
@@ -72,18 +76,16 @@ async def run_episode(
             observation, sent = info["observation"], [dict(message) for message in messages[recorded:]]
             recorded = len(messages) if appends else 0
             asked = perf_counter()
-            reply = Reply.of(await play(messages))
+            reply = Reply.of(await play(messages), f"The policy {policy.name}")
             answered = perf_counter()
             messages, reward, terminated, truncated, info = await chat.astep(reply)
             seconds = round(answered - asked, 6), round(perf_counter() - answered, 6)
             validity = info["format_valid"], info["valid"]
-            turns.append(
-                Turn(observation, sent, reply, info["command"], *validity, reward, policy.name, *seconds)
-            )
+            turns.append(Turn(observation, sent, reply, info["command"], *validity, reward, policy.name, *seconds))
             if terminated or truncated:
                 return episode(info.get("stop_reason", "max_turns"))
-    except ContextOverflowError:
-        return episode("context")
+    except ContextOverflowError as error:
+        return episode("context", str(error))
     except BackendError as error:
         error.episode = episode("error", str(error))
         raise

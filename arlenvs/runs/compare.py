@@ -25,31 +25,19 @@ def compare(first: Run | str | Path, second: Run | str | Path) -> dict[str, Any]
         elif paired := _paired(tallies[0][env_id], tallies[1][env_id]):
             before, after = ours.identity(), theirs.identity()
             changed = (key for key in before | after if before.get(key) != after.get(key))
-            environments[env_id] = paired | {
-                "settings": {key: [before.get(key), after.get(key)] for key in changed}
-            }
+            environments[env_id] = paired | {"settings": {key: [before.get(key), after.get(key)] for key in changed}}
         else:
             warnings.append(f"{env_id}: the runs have no finished task in common.")
-    return {
-        "first": str(one.path),
-        "second": str(other.path),
-        "environments": environments,
-        "warnings": warnings,
-    }
+    return {"first": str(one.path), "second": str(other.path), "environments": environments, "warnings": warnings}
 
 
 def _paired(first: Tally, second: Tally) -> dict[str, Any] | None:
     common, in_first, _ = np.intersect1d(first.tasks, second.tasks, return_indices=True)
     if not len(common):
         return None
-    differences = {
-        name: _task_means(second, name, common) - _task_means(first, name, common) for name in OUTCOMES
-    }
+    differences = {name: _task_means(second, name, common) - _task_means(first, name, common) for name in OUTCOMES}
     clusters = first.clusters[in_first]
-    return {
-        "tasks": len(common),
-        **{name: mean_difference(values, clusters) for name, values in differences.items()},
-    }
+    return {"tasks": len(common), **{name: mean_difference(values, clusters) for name, values in differences.items()}}
 
 
 def _task_means(tally: Tally, outcome: str, wanted: Keys) -> Floats:

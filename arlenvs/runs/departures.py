@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from arlenvs.core.env import Env
 from arlenvs.core.splits import UnknownSplitError, choose_split
 from arlenvs.rollout.chat import Chat
@@ -17,9 +19,7 @@ Comparison = tuple[str, Any, Any]  # a setting, the protocol's value and the run
 def departures(chat: Chat, policy_settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Where a protocol is silent it means the default, but leaves data, split and sampling free."""
     part = chat.protocol.part(chat.unwrapped.id)
-    sampling = (
-        (key, part.sampling.get(key), value) for key, value in policy_settings.items() if part.sampling
-    )
+    sampling = ((key, part.sampling.get(key), value) for key, value in policy_settings.items() if part.sampling)
     comparisons = (*_of_env(chat.unwrapped, part), *_of_chat(chat, part), *sampling)
     return {key: {"protocol": fixed, "run": used} for key, fixed, used in comparisons if fixed != used}
 
@@ -29,14 +29,15 @@ def _of_env(env: Env[Any], part: Part) -> Iterator[Comparison]:
         yield "data", part.options["data"], env.data
     if "split" in part.options:
         try:
-            yield "split", choose_split(part.options["split"], env.splits), env.split
+            yield "split", choose_split(part.options["split"], env.splits, env.data), env.split
         except UnknownSplitError:
             yield "split", part.options["split"], env.split
-    yield "max_turns", part.options.get("max_turns", env.default_max_turns()), env.max_turns
+    usual = gym.registry[env.id].kwargs | part.options
+    yield "max_turns", usual.get("max_turns", env.default_max_turns()), env.max_turns
     for key, used in env.rule_options().items():
         default = env.options_type.model_fields[key].get_default(call_default_factory=True)
-        if key in part.options or getattr(env.options, key) != default:
-            yield key, part.options.get(key, default), used
+        if key in usual or getattr(env.options, key) != default:
+            yield key, usual.get(key, default), used
 
 
 def _of_chat(chat: Chat, part: Part) -> Iterator[Comparison]:

@@ -3,7 +3,7 @@
 import gc
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ _OBJECTS_PER_COLLECTION = 50_000
 
 
 def evaluate(
-    env: str | Sequence[str],
+    env: str | type | Sequence[str | type],
     policy: Any,
     *,
     out: str | Path | None = None,
@@ -51,17 +51,12 @@ def evaluate(
         if value is not None and value < 1:
             raise OptionError(f"{name} must be at least 1, not {value}.")
     player, rules = as_policy(policy), Protocol.load(protocol)
-    env_ids = resolve_all([env] if isinstance(env, str) else env, rules)
+    env_ids = resolve_all(env if isinstance(env, list | tuple) else [env], rules)
     given = {key: value for key, value in (("data", data), ("split", split)) if value is not None}
     known = {env_id: list(registry.env_class(env_id).options_type.model_fields) for env_id in env_ids}
     env_options = share_out({**(options or {}), **given}, known, "option")
-    chat_options = share_out(
-        chat or {}, dict.fromkeys(env_ids, tuple(ChatOptions.model_fields)), "chat option"
-    )
-    tags = {
-        tag: list(map(str, v if isinstance(v, list | tuple | set) else [v]))
-        for tag, v in (where or {}).items()
-    }
+    chat_options = share_out(chat or {}, dict.fromkeys(env_ids, tuple(ChatOptions.model_fields)), "chat option")
+    tags = {tag: list(map(str, v if isinstance(v, list | tuple | set) else [v])) for tag, v in (where or {}).items()}
     plans = {
         env_id: plan_env(env_id, player, rules, env_options[env_id], chat_options[env_id], tags, tasks)
         for env_id in env_ids
@@ -72,7 +67,10 @@ def evaluate(
         open_run(folder, manifest_of(plans, player, rules, seed, samples)) as writer,
         episode_bar(writer.tallies, planned, progress) as show,
         _fewer_collections(),
+        ExitStack() as environments,
     ):
+        for plan in plans.values():
+            environments.callback(plan.chat.close)
         run_to_end(_play(_unfinished(plans, samples, writer), player, seed, concurrency, writer, show))
     return Run(folder)
 
@@ -88,16 +86,12 @@ def _fewer_collections() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def _unfinished(
-    plans: Mapping[str, EnvPlan], samples: int, writer: RunWriter
-) -> Iterator[tuple[EnvPlan, str, int]]:
+def _unfinished(plans: Mapping[str, EnvPlan], samples: int, writer: RunWriter) -> Iterator[tuple[EnvPlan, str, int]]:
     """A task's samples go together, so that a server's prefix cache serves them all."""
     for env_id, plan in plans.items():
         for index in plan.task_indices:
             task_id = plan.chat.tasks[index].id
-            yield from (
-                (plan, task_id, n) for n in range(samples) if not writer.tallies[env_id].has(task_id, n)
-            )
+            yield from ((plan, task_id, n) for n in range(samples) if not writer.tallies[env_id].has(task_id, n))
 
 
 async def _play(

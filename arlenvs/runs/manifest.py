@@ -29,6 +29,8 @@ class EnvRecord(_Record):
     where: dict[str, list[str]]
     tasks: int
     # The rest says how the run was asked for. It may differ on resume.
+    stand_in: bool = False  # generated tasks in place of a benchmark's
+    skipped: dict[str, int] = Field(default_factory=dict)
     given_options: dict[str, Any] = Field(default_factory=dict)
     given_chat: dict[str, Any] = Field(default_factory=dict)
     departures: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -36,9 +38,7 @@ class EnvRecord(_Record):
 
     def identity(self) -> dict[str, Any]:
         sections = {"": self.options, "chat ": self.chat, "policy ": self.policy}
-        named = {
-            prefix + key: value for prefix, section in sections.items() for key, value in section.items()
-        }
+        named = {prefix + key: value for prefix, section in sections.items() for key, value in section.items()}
         return named | {
             "split": self.split,
             "max_turns": self.max_turns,

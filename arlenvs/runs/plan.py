@@ -29,10 +29,14 @@ class EnvPlan:
     record: EnvRecord
 
 
-def resolve_all(names: Sequence[str], protocol: Protocol) -> list[str]:
+def resolve_all(names: Sequence[Any], protocol: Protocol) -> list[str]:
     """Full ids, each once. `all` is every environment that the protocol covers."""
 
-    def expand(name: str) -> Iterator[str]:
+    def expand(name: Any) -> Iterator[str]:
+        if isinstance(name, type):
+            return iter([registry.registered_id(name)])
+        if not isinstance(name, str):
+            raise OptionError("Give an environment's name or class, with data= and options=, not an instance.")
         if name.lower() != "all":
             return iter([registry.resolve(name)])
         newest = (registry.resolve(registry.short_name(env_id)) for env_id in registry.registered())
@@ -44,9 +48,7 @@ def resolve_all(names: Sequence[str], protocol: Protocol) -> list[str]:
     return env_ids
 
 
-def share_out(
-    given: Mapping[str, Any], accepted: Mapping[str, Sequence[str]], what: str
-) -> dict[str, dict[str, Any]]:
+def share_out(given: Mapping[str, Any], accepted: Mapping[str, Sequence[str]], what: str) -> dict[str, dict[str, Any]]:
     """Give each key to every environment that accepts it, and `name.key` to that environment alone."""
     shares: dict[str, dict[str, Any]] = {env_id: {} for env_id in accepted}
     for scoped, value in sorted(given.items(), key=lambda item: "." in item[0]):
@@ -56,9 +58,7 @@ def share_out(
             raise OptionError(f"{scoped}: {unknown('environment', name, map(registry.short_name, accepted))}")
         takers = [env_id for env_id in meant if key in accepted[env_id]]
         if not takers:
-            raise OptionError(
-                unknown(what, key, dict.fromkeys(k for env_id in meant for k in accepted[env_id]))
-            )
+            raise OptionError(unknown(what, key, dict.fromkeys(k for env_id in meant for k in accepted[env_id])))
         for env_id in takers:
             shares[env_id][key] = value
     return shares
@@ -73,9 +73,7 @@ def make_for_test(env_id: str, options: Mapping[str, Any]) -> Env[Any]:
     except UnknownSplitError as error:
         if len(error.splits) > 1:
             choices = ", ".join(dict.fromkeys([*error.splits, "all"]))
-            raise OptionError(
-                f"{env_id}: this data has no test split. Set --split to one of: {choices}."
-            ) from None
+            raise OptionError(f"{env_id}: this data has no test split. Set --split to one of: {choices}.") from None
     return registry.make(env_id, **options)
 
 
@@ -103,6 +101,8 @@ def plan_env(
         "policy": policy_settings,
         "where": {tag: sorted(values) for tag, values in where.items()},
         "tasks": len(indices),
+        "stand_in": env.stands_in and env.data == "builtin",
+        "skipped": env.skipped(),
         "given_options": dict(options),
         "given_chat": dict(chat_options),
         "departures": departures(chat, policy_settings),
@@ -112,9 +112,7 @@ def plan_env(
     return EnvPlan(chat, indices, EnvRecord(**json.loads(dumps(record))))
 
 
-def manifest_of(
-    plans: Mapping[str, EnvPlan], policy: Policy, protocol: Protocol, seed: int, samples: int
-) -> Manifest:
+def manifest_of(plans: Mapping[str, EnvPlan], policy: Policy, protocol: Protocol, seed: int, samples: int) -> Manifest:
     versions = {name: metadata.version(name) for name in ("arlenvs", "gymnasium", "numpy")}
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),

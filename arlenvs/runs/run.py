@@ -1,16 +1,20 @@
 """Reading a run folder."""
 
+import base64
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from arlenvs.rollout.episode import Episode
+from arlenvs.rollout.pictures import PNG_URL
 from arlenvs.runs.manifest import Manifest
 from arlenvs.runs.storage import read_lines
 from arlenvs.runs.summary import summarise
 from arlenvs.runs.tally import Tally
 
+_STORED_PICTURE = re.compile(r"images/[0-9a-f]+\.png")
 _NOT_AN_EPISODE = (KeyError, TypeError, ValueError, AttributeError)
 
 
@@ -47,9 +51,18 @@ class Run:
     def _read(self, name: str) -> Iterator[Episode]:
         for place, record in read_lines(self.path / name, _warn_damaged):
             try:
-                yield Episode.from_json(record)
+                yield self._with_pictures(Episode.from_json(record))
             except _NOT_AN_EPISODE:
                 _warn_damaged(place)
+
+    def _with_pictures(self, episode: Episode) -> Episode:
+        """Put each stored picture back, so that a prompt is again exactly what the policy saw."""
+        contents = (message["content"] for turn in episode.turns for message in turn.messages)
+        for part in (part for content in contents if isinstance(content, list) for part in content):
+            url = part.get("image_url", {}).get("url", "")
+            if _STORED_PICTURE.fullmatch(url) and (self.path / url).is_file():
+                part["image_url"]["url"] = PNG_URL + base64.b64encode((self.path / url).read_bytes()).decode()
+        return episode
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"

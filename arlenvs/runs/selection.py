@@ -53,9 +53,7 @@ def _check_where(tasks: Sequence[Task], where: Mapping[str, Sequence[str]], matc
     for tag, values in where.items():
         if tag not in known:
             raise OptionError(
-                unknown("tag", tag, sorted(known))
-                if known
-                else f"Unknown tag {tag!r}: these tasks have no tags."
+                unknown("tag", tag, sorted(known)) if known else f"Unknown tag {tag!r}: these tasks have no tags."
             )
         for value in set(values) - known[tag]:
             raise OptionError(unknown(tag, value, sorted(known[tag])[:50]))

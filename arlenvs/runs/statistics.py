@@ -36,17 +36,14 @@ def bounded_mean(values: Floats, clusters: Keys) -> Estimate:
     weight = _Z**2 / size
     centre = (mean + weight / 2) / (1 + weight)
     half = math.sqrt(weight * spread + weight**2 / 4) / (1 + weight)
-    return {
-        "mean": mean,
-        "low": min(max(centre - half, 0.0), mean),
-        "high": max(min(centre + half, 1.0), mean),
-    }
+    return {"mean": mean, "low": min(max(centre - half, 0.0), mean), "high": max(min(centre + half, 1.0), mean)}
 
 
 def mean_difference(differences: Floats, clusters: Keys) -> Estimate:
     """The mean of paired differences from -1 to 1, with Student's interval."""
     mean, variance, count = _clustered(differences, clusters)
-    half = _student(count - 1) * math.sqrt(variance) if count > 1 else 2.0
+    # Equal differences have no variance, yet a share of tasks as large as Wilson's bound could differ.
+    half = _student(count - 1) * math.sqrt(variance) if variance > 1e-15 else _Z**2 / (count + _Z**2)
     return {"mean": mean, "low": max(mean - half, -1.0), "high": min(mean + half, 1.0)}
 
 

@@ -17,16 +17,12 @@ _CUT_SHORT_LIMIT = 0.02
 _MOST_TAG_VALUES = 100
 
 
-def summarise(
-    manifest: Manifest, tallies: Mapping[str, Tally], damaged: Sequence[str] = ()
-) -> dict[str, Any]:
+def summarise(manifest: Manifest, tallies: Mapping[str, Tally], damaged: Sequence[str] = ()) -> dict[str, Any]:
     environments = {
         env_id: _environment(record, tallies[env_id], manifest.samples)
         for env_id, record in manifest.environments.items()
     }
-    counts = {
-        key: sum(env[key] for env in environments.values()) for key in ("planned", "finished", "errors")
-    }
+    counts = {key: sum(env[key] for env in environments.values()) for key in ("planned", "finished", "errors")}
     warnings = [f"{env_id}: {warning}" for env_id, env in environments.items() for warning in _warnings(env)]
     if damaged:
         warnings.append(f"Damaged lines were skipped: {len(damaged)}. The first is {damaged[0]}.")
@@ -51,20 +47,17 @@ def _environment(record: EnvRecord, tally: Tally, samples: int) -> dict[str, Any
 
     # Long episodes meet more faults and are mostly losses, so the finished ones alone flatter a score.
     bounds = {
-        name: {
-            "worst": totals[name] / (finished + missing),
-            "best": (totals[name] + missing) / (finished + missing),
-        }
+        name: {"worst": totals[name] / (finished + missing), "best": (totals[name] + missing) / (finished + missing)}
         for name in OUTCOMES
     }
     return {
-        **record.model_dump(include={"data", "fingerprint", "split", "tasks", "departures", "note"}),
+        **record.model_dump(
+            include={"data", "stand_in", "fingerprint", "split", "tasks", "skipped", "departures", "note"}
+        ),
         "planned": planned,
         "finished": finished,
         "errors": len(tally.failed),
-        **{
-            name: bounded_mean(tally.outcome(name), tally.clusters) if finished else None for name in OUTCOMES
-        },
+        **{name: bounded_mean(tally.outcome(name), tally.clusters) if finished else None for name in OUTCOMES},
         "bounds": bounds if missing else None,
         "pass_at_k": _pass_at_each_k(tally, samples),
         "reward": per("reward", finished),
@@ -95,9 +88,7 @@ def _by_tag(tally: Tally) -> dict[str, dict[str, Any]]:
 
     def row(numbers: list[int]) -> dict[str, Any]:
         chosen = np.isin(tally.tag_set_numbers, numbers)
-        estimates = {
-            name: bounded_mean(tally.outcome(name)[chosen], tally.clusters[chosen]) for name in OUTCOMES
-        }
+        estimates = {name: bounded_mean(tally.outcome(name)[chosen], tally.clusters[chosen]) for name in OUTCOMES}
         return {"episodes": int(chosen.sum()), **estimates}
 
     return {

@@ -49,16 +49,12 @@ class Tally:
         totals, stop_reason = _totals(record["turns"]), str(record["stop_reason"])
         tags = {name: str(value) for name, value in record.get("tags", {}).items()}
         metrics = {
-            name: float(value)
-            for name, value in record.get("info", {}).get("metrics", {}).items()
-            if value is not None
+            name: float(value) for name, value in record.get("info", {}).get("metrics", {}).items() if value is not None
         }
         self._finished.add(key)
         self.failed.discard(key)
         self._tasks.append(stable_hash(record["task_id"]))
-        self._clusters.append(
-            stable_hash("cluster", tags.pop("cluster")) if "cluster" in tags else self._tasks[-1]
-        )
+        self._clusters.append(stable_hash("cluster", tags.pop("cluster")) if "cluster" in tags else self._tasks[-1])
         self._tag_sets.append(self.tag_sets.setdefault(tuple(sorted(tags.items())), len(self.tag_sets)))
         self.stop_reasons[stop_reason] += 1
         for name, value in outcomes.items():

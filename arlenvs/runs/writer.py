@@ -60,9 +60,7 @@ class RunWriter:
             return new.model_copy(update={**(old.model_extra or {}), "created": old.created})
         if has_episodes:
             listed = "".join(f"\n  {conflict}" for conflict in conflicts)
-            raise DataError(
-                f"{self._folder} holds a run with other settings:{listed}\nUse those, or another folder."
-            )
+            raise DataError(f"{self._folder} holds a run with other settings:{listed}\nUse those, or another folder.")
         # Nothing finished, as after a misspelt model name: the mended command may have the folder.
         (self._folder / "errors.jsonl").unlink(missing_ok=True)
         return new
@@ -93,9 +91,7 @@ def open_run(folder: Path, manifest: Manifest) -> Iterator[RunWriter]:
             try:
                 cleanup.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
             except filelock.Timeout:
-                raise DataError(
-                    f"{folder} is in use by another process. Let it end, or use another folder."
-                ) from None
+                raise DataError(f"{folder} is in use by another process. Let it end, or use another folder.") from None
             writer = RunWriter(folder, manifest, cleanup)
         try:
             yield writer

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from benchmarks.measure import SkippedError
 
-BENCHMARKS = ("startup", "sokoban", "endpoint", "long_run")
+BENCHMARKS = ("startup", "sokoban", "endpoint", "long_run", "alfworld")
 
 
 def main(names: list[str]) -> int:

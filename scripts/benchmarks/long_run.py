@@ -15,10 +15,7 @@ assert run.summary()["finished"] == {tasks}
 def run() -> Iterator[Figure]:
     short, long = _peak(10_000), _peak(100_000)
     yield Figure(
-        "memory at 100,000 episodes over 10,000",
-        long / short,
-        f"{long:.0f} MB against {short:.0f} MB",
-        at_most=1.2,
+        "memory at 100,000 episodes over 10,000", long / short, f"{long:.0f} MB against {short:.0f} MB", at_most=1.2
     )
 
 

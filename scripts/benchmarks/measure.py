@@ -41,9 +41,7 @@ class Figure:
 
     def __str__(self) -> str:
         bounds = (("at least", self.at_least), ("at most", self.at_most))
-        target = "".join(
-            f"; target {word} {bound:g}{self.unit}" for word, bound in bounds if math.isfinite(bound)
-        )
+        target = "".join(f"; target {word} {bound:g}{self.unit}" for word, bound in bounds if math.isfinite(bound))
         verdict = "" if self.met else "  MISSED"
         return f"{self.name}: {self.value:,.2f}{self.unit} ({self.detail}{target}){verdict}"
 
@@ -54,9 +52,7 @@ def speedup(name: str, ours: float, peer: float, at_least: float = -math.inf) ->
 
 def duration(seconds: float) -> str:
     unit, scale = next(
-        (unit, scale)
-        for unit, scale in (("s", 1), ("ms", 1e-3), ("µs", 1e-6))
-        if seconds >= scale or unit == "µs"
+        (unit, scale) for unit, scale in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= scale or unit == "µs"
     )
     return f"{seconds / scale:.3g} {unit}"
 
@@ -78,9 +74,7 @@ def python(code: str) -> str:
 
 def startup_seconds(*programs: str, repeats: int = 15) -> list[float]:
     """The median time of each program in a new interpreter, without the interpreter's own start."""
-    timed = [
-        f"import time; _t = time.perf_counter()\n{code}\nprint(time.perf_counter() - _t)" for code in programs
-    ]
+    timed = [f"import time; _t = time.perf_counter()\n{code}\nprint(time.perf_counter() - _t)" for code in programs]
     rounds = [[float(python(code).split()[-1]) for code in timed] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 

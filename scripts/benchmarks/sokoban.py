@@ -28,10 +28,7 @@ def _compare(size: int, boxes: int) -> Iterator[Figure]:
             moves.append(rng.randrange(4))
             info = env.step(_COMMANDS[moves[-1]])[-1]
         games.append({"grid": [row.split() for row in grid.split("\n")], "moves": moves})
-    plays = [
-        (start, [_COMMANDS[move] for move in game["moves"]])
-        for start, game in zip(starts, games, strict=True)
-    ]
+    plays = [(start, [_COMMANDS[move] for move in game["moves"]]) for start, game in zip(starts, games, strict=True)]
 
     def step_all() -> None:
         for start, commands in plays:

@@ -12,15 +12,7 @@ def test_list():
 
 
 def test_play_with_a_hint_and_an_undo():
-    done = cli(
-        "play",
-        "Sokoban",
-        "--data",
-        ROOT / "data/levels.xsb",
-        "--task",
-        0,
-        input="jump\n/undo\n/hint\nright\n",
-    )
+    done = cli("play", "Sokoban", "--data", ROOT / "data/levels.xsb", "--task", 0, input="jump\n/undo\n/hint\nright\n")
     assert "(not understood)" in done.stdout
     assert "right: From here" in done.stdout
     assert "You won: score 1 after 1 turns" in done.stdout
@@ -30,14 +22,11 @@ def test_play_with_a_hint_and_an_undo():
 def test_eval_and_report(tmp_path):
     common = ("eval", "sokoban", "--split", "validation", "--tasks", 20)
     assert "not the benchmark" in cli(*common, "--policy", "expert", "--out", tmp_path / "a").stdout
-    done = cli(
-        *common, "--policy", "random", "--samples", 4, "-c", "history=4", "--out", tmp_path / "b", "--json"
-    )
+    done = cli(*common, "--policy", "random", "--samples", 4, "-c", "history=4", "--out", tmp_path / "b", "--json")
     assert json.loads(done.stdout) == json.loads(cli("report", tmp_path / "b", "--json").stdout)
     text = cli("report", tmp_path / "a", tmp_path / "b").stdout
     assert all(
-        part in text
-        for part in ("100.0% [83.9%, 100.0%]", "pass@4", "history=4 (protocol: 2)", "20 shared tasks")
+        part in text for part in ("100.0% [83.9%, 100.0%]", "pass@4", "history=4 (protocol: 2)", "20 shared tasks")
     )
     (difference,) = json.loads(cli("report", tmp_path / "a", tmp_path / "b", "--json").stdout)["differences"]
     assert difference["environments"]["arlenvs/Sokoban-v0"]["success"]["high"] < 0
@@ -46,18 +35,7 @@ def test_eval_and_report(tmp_path):
 def test_flags_reach_the_endpoint_and_an_error_exits_1(server, tmp_path, monkeypatch):
     monkeypatch.setenv("MY_KEY", "sk-mine")
     server.script(completion(), (500, b"\x1b[2J[bold]broken"))
-    flags = (
-        "--temperature",
-        0.5,
-        "--max-tokens",
-        9,
-        "--stop",
-        "a",
-        "--stop",
-        "b",
-        "--extra-body",
-        '{"min_p": 0.1}',
-    )
+    flags = ("--temperature", 0.5, "--max-tokens", 9, "--stop", "a", "--stop", "b", "--extra-body", '{"min_p": 0.1}')
     done = cli(
         "eval",
         "sokoban",

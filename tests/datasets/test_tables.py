@@ -134,19 +134,13 @@ CELLS = st.text(st.sampled_from('ab ,;|\t"\né'), min_size=1, max_size=8).map(la
 
 
 @given(
-    st.lists(st.builds(lambda a, b: {"a": a, "b": b}, CELLS, CELLS), min_size=1, max_size=6),
-    st.sampled_from(",;\t"),
+    st.lists(st.builds(lambda a, b: {"a": a, "b": b}, CELLS, CELLS), min_size=1, max_size=6), st.sampled_from(",;\t")
 )
 def test_what_the_csv_module_writes_reads_back(tmp_path_factory, rows, separator):
     assert read(tmp_path_factory.mktemp("csv"), as_csv(rows, delimiter=separator).encode()) == rows
 
 
-@given(
-    st.sampled_from(sorted(FORMS)),
-    st.sampled_from(sorted(PACKINGS)),
-    st.integers(0, 10**6),
-    st.binary(max_size=4),
-)
+@given(st.sampled_from(sorted(FORMS)), st.sampled_from(sorted(PACKINGS)), st.integers(0, 10**6), st.binary(max_size=4))
 def test_a_corrupted_file_gives_rows_or_a_data_error(tmp_path_factory, form, packing, place, junk):
     content = PACKINGS[packing](FORMS[form])
     at = place % len(content)

@@ -17,9 +17,7 @@ LEVELS = (ROOT / "data/levels.xsb").read_text()
 
 
 def rows(observation):
-    return [
-        "".join(row.split()).translate(str.maketrans("_OX√PS", " .$*@+")) for row in observation.split("\n")
-    ]
+    return ["".join(row.split()).translate(str.maketrans("_OX√PS", " .$*@+")) for row in observation.split("\n")]
 
 
 def grids(env, count=None):
@@ -88,9 +86,7 @@ def test_the_expert_wins_boxoban(reference, tmp_path):
 
 
 def test_the_expert_wins_the_whole_test_split():
-    summary = arlenvs.evaluate("sokoban", "expert", data="builtin").summary()["environments"][
-        "arlenvs/Sokoban-v0"
-    ]
+    summary = arlenvs.evaluate("sokoban", "expert", data="builtin").summary()["environments"]["arlenvs/Sokoban-v0"]
     assert (summary["finished"], summary["success"]["mean"], summary["valid_format"]) == (500, 1, 1)
 
 
@@ -98,7 +94,7 @@ def test_rewards_and_text(level):
     env = level("#######", "#@$. *#", "#######")
     observation, reward, *_, info = env.step("jump")
     assert observation.split("\n")[1] == " # \t P \t X \t O \t _ \t √ \t # \t"
-    assert (reward, info["valid"], info["score"]) == (0.9, False, 0.5)  # the placed box counts on turn one
+    assert (reward, info["valid"], info["score"]) == (0.9, False, 0)  # the placed box counts on turn one
     assert [env.step(command)[1] for command in ("UP", "left", "right")] == [-0.1, -0.1, 10.9]
     env = level("########", "#@$.  .#", "#    $ #", "########")
     assert [env.step("right")[1] for _ in range(2)] == [0.9, -1.1]
@@ -141,9 +137,7 @@ def test_retried_generation_is_the_same_in_every_process():
     assert {result.status for result in arlenvs.check("sokoban", boxes=3)} == {"passed"}
 
 
-@pytest.mark.parametrize(
-    "options", [{"size": 4}, {"size": 11}, {"boxes": 5}, {"boxes": 0}, {"size": 5, "boxes": 3}]
-)
+@pytest.mark.parametrize("options", [{"size": 4}, {"size": 11}, {"boxes": 5}, {"boxes": 0}, {"size": 5, "boxes": 3}])
 def test_an_impossible_size_is_refused(options):
     with pytest.raises(ValueError, match=r"size|boxes"):
         sokoban(**options)
@@ -201,11 +195,7 @@ def test_pictures_show_each_kind_of_cell_differently(level):
     env.step("right")
     after = env.render()
     assert (before.shape, before.dtype) == ((48, 128, 3), np.uint8)
-    tiles = {
-        picture[16:32, left : left + 16].tobytes()
-        for picture in (before, after)
-        for left in range(0, 128, 16)
-    }
+    tiles = {picture[16:32, left : left + 16].tobytes() for picture in (before, after) for left in range(0, 128, 16)}
     assert len(tiles) == 7
 
 
@@ -231,13 +221,7 @@ def test_a_level_file_reads_the_same_however_it_was_saved(tmp_path, form):
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_a_folder_and_its_archive_give_the_same_splits_and_ids(tmp_path, kind):
-    for name in (
-        "set/train/a.txt",
-        "set/train/b.txt",
-        "set/valid/a.txt",
-        "set/README.txt",
-        "set/train/.a.txt",
-    ):
+    for name in ("set/train/a.txt", "set/train/b.txt", "set/valid/a.txt", "set/README.txt", "set/train/.a.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(LEVELS)
     for data in (tmp_path / "set", shutil.make_archive(tmp_path / "packed", kind, tmp_path, "set")):
@@ -260,6 +244,7 @@ def test_a_file_that_changes_is_read_again(tmp_path):
         (["######", "#@$$.#", "######"], "line 1: .*2 boxes and 1 targets"),
         (["######", "#@$.@#", "######"], "2 players"),
         (["#####", "#@x.#", "#####"], "line 2: 'x'"),
+        (["##x##", "#@$.#", "#####"], "line 1: 'x'"),
         (["#" * 101, "#@$.#"], "limit of 100x100"),
         (["hello"], "holds no Sokoban level"),
         ([], "holds no Sokoban level"),

@@ -41,11 +41,7 @@ def started(**options):
 )
 def test_the_parser(reply, command):
     info = started().step(reply)[-1]
-    assert (info["command"], info["format_valid"], info["valid"], info["turn"]) == (
-        command,
-        *[bool(command)] * 2,
-        1,
-    )
+    assert (info["command"], info["format_valid"], info["valid"], info["turn"]) == (command, *[bool(command)] * 2, 1)
 
 
 def test_a_well_formed_reply_can_still_be_an_invalid_command():
@@ -70,8 +66,7 @@ def test_required_reasoning(reply, valid):
 
 @given(
     st.lists(
-        st.sampled_from(["<think>", "</think>", "<action>", "</action>", "up", "\ud800", "{x}"])
-        | st.text(max_size=3)
+        st.sampled_from(["<think>", "</think>", "<action>", "</action>", "up", "\ud800", "{x}"]) | st.text(max_size=3)
     )
 )
 def test_any_reply_is_a_turn(pieces):
@@ -152,9 +147,7 @@ def test_every_tool_call_gets_an_answer_and_play_goes_on(name, arguments, comman
     messages, _, terminated, _, info = chat.step(Reply(tool_calls=calls))
     assert (info["command"], info["valid"], terminated) == (command, bool(command), False)
     assert [message.get("tool_call_id") for message in messages] == [None, None, "a", "b"]
-    assert all(
-        isinstance(json.loads(call["function"]["arguments"]), dict) for call in messages[1]["tool_calls"]
-    )
+    assert all(isinstance(json.loads(call["function"]["arguments"]), dict) for call in messages[1]["tool_calls"])
 
 
 @pytest.mark.parametrize(

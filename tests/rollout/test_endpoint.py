@@ -48,9 +48,7 @@ def test_raw_completions(server):
     server.script((200, {"choices": [{"text": "<action>?</action>", "finish_reason": "stop"}]}))
     episode = next(run(server, turns=2, api="completions", chat={"history": "all"}).episodes())
     assert server.requests[1]["path"] == "/v1/completions"
-    assert server.requests[1]["body"]["prompt"] == "\n".join(
-        message["content"] for message in episode.prompt(1)
-    )
+    assert server.requests[1]["body"]["prompt"] == "\n".join(message["content"] for message in episode.prompt(1))
 
 
 def test_tool_calls(server):
@@ -64,12 +62,7 @@ def test_a_reply_that_is_all_reasoning_is_an_invalid_turn_cut_short(server):
     server.script(completion(None, "length", reasoning_content="hm"))
     finished = run(server)
     turn, summary = first_turn(finished), finished.summary()
-    assert (turn.valid, turn.reply.reasoning, turn.reply.cut_short, len(server.requests)) == (
-        False,
-        "hm",
-        True,
-        1,
-    )
+    assert (turn.valid, turn.reply.reasoning, turn.reply.cut_short, len(server.requests)) == (False, "hm", True, 1)
     assert summary["environments"][ENV]["tokens"] == {"prompt": 10, "completion": 3}
     assert "cut short" in summary["warnings"][0]
 
@@ -102,6 +95,7 @@ def test_retry_after_is_honoured_and_the_episode_logged_once(server):
         (500, b"<html>"),
         (200, b"<html>"),
         (200, {"choices": []}),
+        completion("", "abort"),
         (200, b"{", {"content-length": 9}),
     ],
 )
@@ -143,6 +137,8 @@ def test_connections_are_reused(server):
     ("answer", "message"),
     [
         ((401, {"error": "Incorrect key sk-very-secret"}), "Check the API key"),
+        ((200, {"error": {"message": "No.", "code": 401}}), "Check the API key"),
+        ((400, {"error": "max_tokens=8192 cannot be greater than max_model_len=4096"}), "its options"),
         ((404, {"error": "The model `m` does not exist."}), "does not exist"),
         ((400, {"error": "Invalid model name passed in"}), "Check the model name"),
     ],

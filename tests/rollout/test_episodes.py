@@ -10,9 +10,7 @@ from support import sokoban
 
 
 def play(policy, chat=None, **arguments):
-    return asyncio.run(
-        arlenvs.run_episode(chat or Chat(sokoban(max_turns=3)), policy, **{"task": 0, **arguments})
-    )
+    return asyncio.run(arlenvs.run_episode(chat or Chat(sokoban(max_turns=3)), policy, **{"task": 0, **arguments}))
 
 
 def sync_policy(messages):
@@ -32,9 +30,7 @@ class Opens:
         return async_policy
 
 
-@pytest.mark.parametrize(
-    "policy", [sync_policy, async_policy, lambda messages: async_policy(messages), Opens()]
-)
+@pytest.mark.parametrize("policy", [sync_policy, async_policy, lambda messages: async_policy(messages), Opens()])
 def test_every_form_of_policy_plays(policy):
     episode = play(policy)
     assert [turn.command for turn in episode.turns] == ["?"] * 3
@@ -85,6 +81,16 @@ def test_an_episode_survives_json_with_tokens_only_on_request():
     episode = play(lambda messages: reply)
     assert Episode.from_json(json.loads(json.dumps(episode.to_json(tokens=True))) | {"new": 1}) == episode
     assert Episode.from_json(episode.to_json()).turns[0].reply.token_ids is None
+
+
+def test_episodes_at_the_same_time_on_one_chat_stay_apart():
+    async def together(chat):
+        return await asyncio.gather(*(arlenvs.run_episode(chat, "expert", task) for task in range(4)))
+
+    episodes = asyncio.run(together(Chat(sokoban())))
+    assert [(episode.info["task_id"], episode.success) for episode in episodes] == [
+        (f"builtin/train/{n}", True) for n in range(4)
+    ]
 
 
 def test_a_broken_backend_is_raised_and_never_scored():

@@ -64,9 +64,7 @@ def test_arlarena_reads_replies_by_its_own_rules(prompts, reply, command, valid)
 
 def test_a_protocol_sets_the_run_and_the_report_names_each_departure(prompts, server):
     policy = arlenvs.Endpoint("m", server.url, temperature=0)
-    run = arlenvs.evaluate(
-        "sokoban", policy, protocol="arlarena", tasks=1, chat={"template": prompts, "history": 4}
-    )
+    run = arlenvs.evaluate("sokoban", policy, protocol="arlarena", tasks=1, chat={"template": prompts, "history": 4})
     summary = run.summary()
     assert summary["protocol"] == "arlarena"
     assert summary["environments"]["arlenvs/Sokoban-v0"]["departures"] == {
@@ -76,8 +74,7 @@ def test_a_protocol_sets_the_run_and_the_report_names_each_departure(prompts, se
     }
     assert len(server.requests) == 15
     assert (
-        server.requests[0]["body"].items()
-        >= {"temperature": 0, "top_p": 0.95, "top_k": 20, "max_tokens": 512}.items()
+        server.requests[0]["body"].items() >= {"temperature": 0, "top_p": 0.95, "top_k": 20, "max_tokens": 512}.items()
     )
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import gzip
 import json
 import resource
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import threading
 from collections import Counter
+from functools import partial
 
 import gymnasium as gym
 import pytest
@@ -81,14 +83,10 @@ def test_a_stopped_run_resumes_and_a_second_process_is_refused(tmp_path, server,
     ]
     log = tmp_path / "episodes.jsonl"
     with subprocess.Popen(
-        [*ARLENVS, *command],
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        [*ARLENVS, *command], stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as first:
         try:
-            wait_until(
-                lambda: log.exists() and log.read_bytes().count(b"\n") == 5 and len(server.requests) == 20
-            )
+            wait_until(lambda: log.exists() and log.read_bytes().count(b"\n") == 5 and len(server.requests) == 20)
             assert "in use by another process" in cli(*command, code=2).stderr
         finally:
             first.send_signal(stop)
@@ -102,9 +100,7 @@ def test_a_stopped_run_resumes_and_a_second_process_is_refused(tmp_path, server,
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(tmp_path):
     command = ("eval", "sokoban", "--policy", "expert", "--tasks", 40, "--out", tmp_path)
-    done = cli(
-        *command, code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-    )
+    done = cli(*command, code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)))
     assert "same command resumes" in done.stderr
     before = keys(tmp_path)
     assert 0 < len(before) < 40
@@ -145,9 +141,7 @@ def test_data_counts_by_content_not_by_path(tmp_path):
 
 def test_stored_json_is_strict_and_keeps_any_text(tmp_path):
     text = "\ud800 \0 \u2028 \x85 \r 雪"
-    run = evaluate(
-        tmp_path, lambda messages: text, tasks=1, options={"max_turns": 1}, chat={"history": "all"}
-    )
+    run = evaluate(tmp_path, lambda messages: text, tasks=1, options={"max_turns": 1}, chat={"history": "all"})
     assert len(keys(tmp_path)) == 1
     assert next(run.episodes()).turns[0].reply.text == text
 
@@ -157,9 +151,7 @@ def test_compressed_damaged_and_repeated_lines_are_read(tmp_path):
     expected = run.summary()["environments"]
     lines = (tmp_path / "episodes.jsonl").read_bytes().splitlines(keepends=True)
     (tmp_path / "episodes.jsonl").unlink()
-    (tmp_path / "episodes.jsonl.gz").write_bytes(
-        gzip.compress(b"".join([lines[0], b"{oops\n[]\n\n", *lines]))
-    )
+    (tmp_path / "episodes.jsonl.gz").write_bytes(gzip.compress(b"".join([lines[0], b"{oops\n[]\n\n", *lines])))
     assert run.summary()["environments"] == expected
     assert "skipped: 2" in run.summary()["warnings"][0]
     assert evaluate(tmp_path, tasks=7).summary()["finished"] == 7
@@ -169,7 +161,9 @@ def test_compressed_damaged_and_repeated_lines_are_read(tmp_path):
 def test_pictures_are_stored_once_as_files(tmp_path):
     run = evaluate(tmp_path, lambda messages: "", tasks=1, options={"max_turns": 3}, chat={"images": True})
     urls = {turn.messages[0]["content"][1]["image_url"]["url"] for turn in next(run.episodes()).turns}
-    assert [tmp_path / url for url in urls] == list((tmp_path / "images").iterdir())
+    (stored,) = (tmp_path / "images").iterdir()
+    assert urls == {f"data:image/png;base64,{base64.b64encode(stored.read_bytes()).decode()}"}
+    assert "base64" not in (tmp_path / "episodes.jsonl").read_text()
 
 
 def test_episodes_never_wait_for_each_other(tmp_path):
@@ -212,6 +206,51 @@ def test_a_bug_in_a_policy_surfaces_and_a_dead_backend_ends_the_run(tmp_path):
     assert len(read_jsonl(tmp_path / "b/errors.jsonl")) < 200
 
 
+def test_unnamed_policies_are_told_apart(tmp_path):
+    def say(messages, text):
+        return text
+
+    for name, first, second in (
+        ("a", partial(say, text="a"), partial(say, text="b")),
+        ("b", lambda m: "a", lambda m: "b"),
+    ):
+        evaluate(tmp_path / name, first, tasks=1)
+        evaluate(tmp_path / name, first, tasks=2)
+        with pytest.raises(arlenvs.DataError, match="policy"):
+            evaluate(tmp_path / name, second, tasks=2)
+
+
+def test_any_change_to_a_prompts_words_is_refused(tmp_path, monkeypatch):
+    evaluate(tmp_path, tasks=1)
+    monkeypatch.setattr(arlenvs.Prompt, "how_to_reply", lambda self: "Answer somehow.")
+    with pytest.raises(arlenvs.DataError, match="chat prompt"):
+        evaluate(tmp_path, tasks=2)
+
+
+def test_a_users_class_is_evaluated_closed_and_told_its_mistakes():
+    closed = []
+
+    class Mine(Tagged):
+        def close(self):
+            closed.append(self)
+
+    try:
+        assert arlenvs.evaluate(Mine, "random", tasks=3).summary()["finished"] == 3
+        assert len(closed) == 1
+        with pytest.raises(ValueError, match="takes no data"):
+            arlenvs.evaluate(Mine, "random", data="file.csv")
+        with pytest.raises(TypeError, match="gave None as a reply"):
+            arlenvs.evaluate(Mine, lambda messages: None)
+        Mine.transition = lambda self, state, command: Step(state, "", done=True, score=80)
+        with pytest.raises(ValueError, match="score 80"):
+            arlenvs.evaluate(Mine, "random")
+        Mine.load_tasks = lambda self, split: [Task("a", data=object())]
+        with pytest.raises(arlenvs.DataError, match="data_fingerprint"):
+            arlenvs.evaluate(Mine, "random")
+    finally:
+        del gym.registry["Mine"]
+
+
 class Tagged(arlenvs.Env):
     def load_tasks(self, split):
         kinds = ["common"] * 150 + ["some"] * 49 + ["rare"]
@@ -236,9 +275,7 @@ def test_the_task_order_covers_the_tags_and_keeps_their_proportions(tagged):
         return list(arlenvs.evaluate(tagged, "random", tasks=count, concurrency=1, **more).episodes())
 
     assert {episode.tags["kind"] for episode in chosen(4)} == {"common", "some", "rare"}
-    assert [episode.task_id for episode in chosen(40)[:4]] == [
-        episode.task_id for episode in chosen(4, seed=9)
-    ]
+    assert [episode.task_id for episode in chosen(40)[:4]] == [episode.task_id for episode in chosen(4, seed=9)]
     assert 28 <= Counter(episode.tags["kind"] for episode in chosen(40))["common"] <= 32
     assert len(chosen(None, where={"kind": ["some", "rare"], "half": 1})) == 25
     with pytest.raises(ValueError, match="common, rare, some"):
@@ -248,13 +285,6 @@ def test_the_task_order_covers_the_tags_and_keeps_their_proportions(tagged):
 def test_several_environments_share_a_folder_and_each_takes_its_own_options(tagged):
     options = {"size": 7, "max_turns": 9, "sokoban.max_turns": 2}
     run = arlenvs.evaluate(["SOKOBAN", tagged], "random", tasks=4, options=options)
-    assert {env: record.max_turns for env, record in run.manifest.environments.items()} == {
-        ENV: 2,
-        "test/Tagged-v0": 9,
-    }
+    assert {env: record.max_turns for env, record in run.manifest.environments.items()} == {ENV: 2, "test/Tagged-v0": 9}
     kinds = run.summary()["environments"]["test/Tagged-v0"]["tags"]["kind"]
-    assert {kind: row["success"]["mean"] for kind, row in kinds.items()} == {
-        "common": 0,
-        "rare": 1,
-        "some": 0,
-    }
+    assert {kind: row["success"]["mean"] for kind, row in kinds.items()} == {"common": 0, "rare": 1, "some": 0}

@@ -52,9 +52,7 @@ def test_the_interval_is_wilsons_for_independent_tasks(make_run):
     assert numbers(make_run([[1]] * 30 + [[0]] * 70))["success"] == pytest.approx(
         {"mean": 0.3, "low": 0.2189, "high": 0.3958}, abs=1e-3
     )
-    assert numbers(make_run([[0]] * 10))["success"] == pytest.approx(
-        {"mean": 0, "low": 0, "high": 0.2775}, abs=1e-4
-    )
+    assert numbers(make_run([[0]] * 10))["success"] == pytest.approx({"mean": 0, "low": 0, "high": 0.2775}, abs=1e-4)
 
 
 def test_repeating_a_task_or_a_cluster_does_not_narrow_the_interval(make_run):
@@ -67,9 +65,7 @@ def test_intervals_cover_the_truth_about_95_times_in_100(make_run):
     rng, covered = random.Random(0), 0
     for _ in range(200):
         chances = [rng.betavariate(0.3, 0.7) for _ in range(40)]
-        success = numbers(make_run([[int(rng.random() < chance) for _ in range(4)] for chance in chances]))[
-            "success"
-        ]
+        success = numbers(make_run([[int(rng.random() < chance) for _ in range(4)] for chance in chances]))["success"]
         covered += success["low"] <= 0.3 <= success["high"]
     assert 182 <= covered <= 198
 
@@ -99,9 +95,12 @@ def test_the_paired_difference_is_students_on_shared_tasks(make_run):
     paired = arlenvs.compare(first, second)["environments"][ENV]
     half = 2.262 * statistics.stdev([1] * 3 + [0] * 6 + [-0.5]) / math.sqrt(10)
     assert paired["tasks"] == 10
-    assert paired["success"] == pytest.approx(
-        {"mean": 0.25, "low": 0.25 - half, "high": 0.25 + half}, abs=1e-3
-    )
+    assert paired["success"] == pytest.approx({"mean": 0.25, "low": 0.25 - half, "high": 0.25 + half}, abs=1e-3)
+
+
+def test_a_few_equal_differences_are_not_taken_as_certain(make_run):
+    paired = arlenvs.compare(make_run([[0]] * 3), make_run([[1]] * 3))["environments"][ENV]
+    assert paired["success"] == pytest.approx({"mean": 1, "low": 0.4385, "high": 1}, abs=1e-3)
 
 
 def test_runs_on_different_data_are_not_paired(make_run):

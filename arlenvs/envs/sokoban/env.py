@@ -59,7 +59,7 @@ class SokobanEnv(Env[State]):
     options: SokobanOptions
     prompt = SokobanPrompt
     blocks = False
-    stands_in = True
+    stands_in = reads_data = True
 
     @cached_property
     def _files(self) -> LevelSet | None:
@@ -104,9 +104,7 @@ class SokobanEnv(Env[State]):
         level = self._level = self._level_of(task)
         self._ground: Picture | None = None
         self._solutions: Mapping[Position, Solution] = {}
-        return Start(
-            State(level.start, 0), level.text(level.start), "Push every box onto a target.", COMMANDS
-        )
+        return Start(State(level.start, 0), level.text(level.start), "Push every box onto a target.", COMMANDS)
 
     def transition(self, state: State, command: str) -> Step[State]:
         level = self._level
@@ -115,9 +113,9 @@ class SokobanEnv(Env[State]):
         placed, boxes = level.placed(position), len(position.boxes)
         won = placed == boxes
         reward = _STEP_REWARD + ((placed > state.counted) - (placed < state.counted)) + _WIN_REWARD * won
-        return Step(
-            State(position, placed), level.text(position), reward, won, won, placed / boxes, valid, COMMANDS
-        )
+        given = level.placed_at_start
+        score = 1.0 if won else max(placed - given, 0) / max(boxes - given, 1)
+        return Step(State(position, placed), level.text(position), reward, won, won, score, valid, COMMANDS)
 
     def picture(self) -> Picture:
         position = self.state.position
@@ -140,11 +138,7 @@ class SokobanEnv(Env[State]):
         if self._files:
             return Level.from_rows(task.data.split("\n"))
         split, number = task.data
-        return (
-            level_for_seed(self._recipe, number)
-            if split == "seed"
-            else builtin_level(self._recipe, split, number)
-        )
+        return level_for_seed(self._recipe, number) if split == "seed" else builtin_level(self._recipe, split, number)
 
     def _solution(self) -> Solution:
         """The last solution serves every position along it, so following it costs one search."""

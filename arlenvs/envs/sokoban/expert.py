@@ -17,8 +17,6 @@ def advise(level: Level, position: Position, plan: Sequence[str]) -> Advice:
             if walked == 0:
                 return Advice(command, f"From here I can {push}.")
             steps = "1 step" if walked == 1 else f"{walked} steps"
-            return Advice(
-                plan[0], f"I want to {push}. The cell behind it is {steps} away, starting {plan[0]}."
-            )
+            return Advice(plan[0], f"I want to {push}. The cell behind it is {steps} away, starting {plan[0]}.")
         position = after
     return Advice(plan[0], "Every box is on a target already, so I leave them there.")

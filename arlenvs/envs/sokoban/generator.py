@@ -14,13 +14,7 @@ _MAX_STATES = 300_000
 _TURN_CHANCE = 0.35
 _HEADINGS = ((1, 0), (0, 1), (-1, 0), (0, -1))
 # The neighbours that are carved along with a cell, as (row, column) offsets.
-_BRUSHES = (
-    ((0, -1), (0, 1)),
-    ((-1, 0), (1, 0)),
-    ((0, -1), (1, 0)),
-    ((0, -1), (1, 0), (1, -1)),
-    ((0, 1), (1, 0)),
-)
+_BRUSHES = (((0, -1), (0, 1)), ((-1, 0), (1, 0)), ((0, -1), (1, 0)), ((0, -1), (1, 0), (1, -1)), ((0, 1), (1, 0)))
 
 
 class Recipe(NamedTuple):
@@ -100,9 +94,7 @@ def _play_backwards(recipe: Recipe, room: Room) -> tuple[int, int, tuple[int, ..
     targets = frozenset(room.targets)
     if not all(any(_pulls(size, room.floor, target)) for target in targets):
         return None
-    exits = {
-        cell: [(to, 2 * cell - to) for to in _around(size, cell) if to in room.floor] for cell in room.floor
-    }
+    exits = {cell: [(to, 2 * cell - to) for to in _around(size, cell) if to in room.floor] for cell in room.floor}
     seen: set[tuple[int, int]] = set()
     best_score, best = 0, None
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from arlenvs.core.errors import DataError
@@ -11,6 +12,7 @@ from arlenvs.core.hashing import fingerprint
 from arlenvs.core.shared import shared
 from arlenvs.core.tasks import Tasks
 from arlenvs.datasets.files import open_files, stamp
+from arlenvs.envs.sokoban.rules import XSB_SYMBOLS
 
 MAX_SIDE = 100
 MAX_FILE_BYTES = 64 << 20
@@ -40,9 +42,7 @@ class LevelFile:
         """Each level as its rows, joined by newlines."""
         levels = [_checked(rows, f"{self.origin}, line {line}") for line, rows in self._blocks()]
         if not levels:
-            raise DataError(
-                f"{self.origin} holds no Sokoban level: no row is made of the symbols # . $ * @ +."
-            )
+            raise DataError(f"{self.origin} holds no Sokoban level: no row is made of the symbols # . $ * @ +.")
         return levels
 
     @property
@@ -53,16 +53,14 @@ class LevelFile:
         return Tasks.numbered(f"{self.name or 'level'}/", len(levels), lambda index: (tags, levels[index]))
 
     def _blocks(self) -> Iterator[tuple[int, list[str]]]:
+        lines = [line.lstrip("\ufeff").translate(_AS_FLOOR).rstrip() for line in self.text.split("\n")]
         rows: list[str] = []
-        for number, line in enumerate([*self.text.split("\n"), ""], 1):
-            row = line.lstrip("\ufeff").translate(_AS_FLOOR).rstrip()
-            if _is_row(row):
-                rows.append(row)
-            elif rows and _WALLED_LINE.match(row):
-                symbol = next(symbol for symbol in row if symbol not in " #.$*@+")
-                raise DataError(
-                    f"{self.origin}, line {number}: {symbol!r} is not one of # . $ * @ + or a space."
-                )
+        for number, (line, following) in enumerate(pairwise([*lines, "", ""]), 1):
+            if _is_row(line):
+                rows.append(line)
+            elif (rows and _WALLED_LINE.match(line)) or (_is_row(following) and _is_nearly_a_row(line)):
+                symbol = next(symbol for symbol in line if symbol not in XSB_SYMBOLS)
+                raise DataError(f"{self.origin}, line {number}: {symbol!r} is not one of # . $ * @ + or a space.")
             elif rows:
                 # A line of # alone is a divider or the frame of a comment.
                 if len(rows) > 1 or rows[0].strip("# "):
@@ -104,19 +102,14 @@ def load_levels(path: Path, inside: str = "") -> LevelSet:
 def _load_levels(path: Path, inside: str, _stamp: object) -> LevelSet:
     def wanted(name: str) -> bool:
         *folders, leaf = name.lower().split("/")
-        if inside:  # the name ends in .zip while it is still the download itself
-            return leaf.endswith(".zip") or (inside in folders and bool(_LEVEL_FILE.search(leaf)))
-        return bool(_LEVEL_FILE.search(leaf)) and not leaf.startswith(_NOT_LEVELS)
+        is_level_file = _LEVEL_FILE.search(leaf) and not leaf.startswith(_NOT_LEVELS)
+        return bool(is_level_file) and (not inside or inside in folders)
 
-    found = sorted(
-        (file.name, file.origin, file.read_text(MAX_FILE_BYTES)) for file in open_files(path, wanted)
-    )
+    found = sorted((file.name, file.origin, file.read_text(MAX_FILE_BYTES)) for file in open_files(path, wanted))
     if not found:
         raise DataError(f"{path} holds no level file. Their names end in .txt, .xsb or .sok.")
     names = _task_prefixes([name for name, _, _ in found])
-    return LevelSet(
-        [LevelFile(name, origin, text) for name, (_, origin, text) in zip(names, found, strict=True)]
-    )
+    return LevelSet([LevelFile(name, origin, text) for name, (_, origin, text) in zip(names, found, strict=True)])
 
 
 def _task_prefixes(names: list[str]) -> list[str]:
@@ -134,7 +127,12 @@ def _task_prefixes(names: list[str]) -> list[str]:
 
 
 def _is_row(line: str) -> bool:
-    return "#" in line and not line.strip(" #.$*@+")
+    return "#" in line and not line.strip(XSB_SYMBOLS)
+
+
+def _is_nearly_a_row(line: str) -> bool:
+    """A level's first row with one slip in it, as against a title such as `### 7 ###`."""
+    return bool(_WALLED_LINE.match(line)) and len(line.strip(XSB_SYMBOLS)) == 1 and not any(map(str.isdigit, line))
 
 
 def _checked(rows: list[str], where: str) -> str:
@@ -149,7 +147,5 @@ def _checked(rows: list[str], where: str) -> str:
         found = "no player" if players == 0 else f"{players} players"
         raise DataError(f"{where}: the level has {found}. It needs one @, or + on a target.")
     if boxes != targets or boxes == 0:
-        raise DataError(
-            f"{where}: the level has {boxes} boxes and {targets} targets. It needs a target for each box."
-        )
+        raise DataError(f"{where}: the level has {boxes} boxes and {targets} targets. It needs a target for each box.")
     return text

@@ -8,10 +8,7 @@ from arlenvs.core.prompt import Exchange, Parsed, Prompt, View
 from arlenvs.core.tools import Tool
 from arlenvs.envs.sokoban.rules import COMMANDS
 
-_GRID_KEY = (
-    "In the grid, # is a wall, _ floor, O a target, X a box, √ a box on a target, "
-    "P you, and S you on a target."
-)
+_GRID_KEY = "In the grid, # is a wall, _ floor, O a target, X a box, √ a box on a target, P you, and S you on a target."
 _PICTURE_KEY = (
     "In the picture, grey bricks are walls, red squares are targets, orange crates are boxes, "
     "green crates are boxes on targets, and you are the blue disc."

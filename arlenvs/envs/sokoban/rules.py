@@ -62,6 +62,10 @@ class Level:
         cells = [_CELL_TEXT[kind] for kind in self.ground]
         return "\n".join("".join(cells[at : at + self.width]) for at in range(0, len(cells), self.width))
 
+    @cached_property
+    def placed_at_start(self) -> int:
+        return self.placed(self.start)
+
     def move(self, position: Position, command: str) -> Position:
         """The position after one of `COMMANDS`. A blocked move changes nothing."""
         leads_to = self.neighbours[command]

@@ -163,6 +163,5 @@ class _Search:
         cells.reverse()
         leads_to = self._level.neighbours
         return tuple(
-            next(command for command in COMMANDS if leads_to[command][here] == there)
-            for here, there in pairwise(cells)
+            next(command for command in COMMANDS if leads_to[command][here] == there) for here, there in pairwise(cells)
         )

@@ -16,3 +16,11 @@ environments:
     note: >-
       The paper's Sokoban scores come from pictures with other sprites, on levels that overlap its
       training set, so they do not compare directly.
+
+  alfworld:
+    options: {data: official, split: validation, max_turns: 50}
+    prompt: arlenvs.envs.alfworld.prompt:ArlarenaAlfworldPrompt
+    prompt_file:
+      url: https://raw.githubusercontent.com/WillDreamer/ARL-Arena/a25a2a229c85431b421ac785fa5f375a99b2072a/agent_system/environments/prompts/alfworld.py
+      sha256: 322988a1be1e6ceb04929c1184ef894ed298537f0e917f1471357156d2a0a26e
+    note: The paper samples 128 games with repeats, where this plays each game. Its score is 10 on a win, not 1.

@@ -14,9 +14,7 @@ _STATE = {"#": 0, "_": 1, "O": 2, "√": 3, "X": 4, "P": 5, "S": 5}
 def load(grid: list[list[str]]) -> Any:
     boxes = sum(row.count("X") + row.count("√") for row in grid)
     env = SokobanEnv(dim_room=(len(grid), len(grid[0])), num_boxes=boxes, reset=False)
-    env.room_fixed, env.room_state = (
-        np.array([[codes[c] for c in row] for row in grid]) for codes in (_FIXED, _STATE)
-    )
+    env.room_fixed, env.room_state = (np.array([[codes[c] for c in row] for row in grid]) for codes in (_FIXED, _STATE))
     env.player_position = np.argwhere(env.room_state == _STATE["P"])[0]
     env.num_env_steps = 0
     return env
@@ -41,7 +39,6 @@ def frame_seconds(games: list[Any]) -> float:
 
 games = json.load(sys.stdin)
 result = {
-    mode: statistics.median(step_seconds(games, mode) for _ in range(3))
-    for mode in ("tiny_rgb_array", "rgb_array")
+    mode: statistics.median(step_seconds(games, mode) for _ in range(3)) for mode in ("tiny_rgb_array", "rgb_array")
 }
 print(json.dumps(result | {"frame": statistics.median(frame_seconds(games) for _ in range(5))}))
