@@ -28,5 +28,7 @@ def choose_split(wanted: str | None, splits: Sequence[str], data: str) -> str:
     if wanted is None:
         message = f"This data has no train split, the default. Set split to one of: {', '.join(choices)}."
     else:
-        message = unknown("split", wanted, choices)
+        message = unknown("split", wanted, choices) + " A split with no tasks in this data is not listed." * (
+            data != "builtin"
+        )
     raise UnknownSplitError(f"{data}: {message}", splits)

@@ -67,7 +67,9 @@ class File:
         content = bytearray()
         while len(content) <= limit and (chunk := self.stream.read(4 * _BUFFER_BYTES)):
             content += chunk
-        return check_size(bytes(content), limit, self.origin)
+        if len(content) > limit:
+            raise DataError(f"{self.origin} is over the limit of {limit >> 20} MB.")
+        return bytes(content)
 
     def read_text(self, limit: int) -> str:
         encoding = self._encoding()
@@ -92,7 +94,7 @@ def open_files(path: str | Path, wanted: NameFilter = lambda name: True) -> Iter
         with naming(str(root / name)):
             raw = (root / name).open("rb", buffering=0)
         with raw:
-            yield from _unpack(name, str(root / name), raw, wanted, 0)
+            yield from unpack(name, str(root / name), raw, wanted, 0)
 
 
 def read_text(path: str | Path, limit: int = 1 << 20) -> str:
@@ -104,12 +106,6 @@ def read_text(path: str | Path, limit: int = 1 << 20) -> str:
     raise DataError(f"{path} is an empty archive.")
 
 
-def check_size(content: bytes, limit: int, origin: str) -> bytes:
-    if len(content) > limit:
-        raise DataError(f"{origin} is over the limit of {limit >> 20} MB.")
-    return content
-
-
 def existing(path: str | Path) -> Path:
     found = Path(path).expanduser()
     if not os.path.exists(found):  # noqa: PTH110 (Path.exists raises on a name that is too long)
@@ -118,7 +114,7 @@ def existing(path: str | Path) -> Path:
 
 
 def list_folder(folder: Path) -> list[str]:
-    """The relative paths of a folder's files, sorted, without what file managers leave behind."""
+    """The relative paths of a folder's files, sorted, without pipes, broken links or file managers' litter."""
     names: list[str] = []
     visited: set[str] = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -129,7 +125,11 @@ def list_folder(folder: Path) -> list[str]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not is_litter(name))
         prefix = Path(parent).relative_to(folder).as_posix()
-        names += (f"{prefix}/{name}".removeprefix("./") for name in files if not is_litter(name))
+        names += (
+            f"{prefix}/{name}".removeprefix("./")
+            for name in files
+            if not is_litter(name) and Path(parent, name).is_file()
+        )
     return sorted(names)
 
 
@@ -149,21 +149,21 @@ def stamp(path: Path) -> int:
     return key
 
 
-def _unpack(name: str, origin: str, raw: Any, wanted: NameFilter, depth: int) -> Iterator[File]:
+def unpack(name: str, origin: str, raw: Any, wanted: NameFilter, depth: int) -> Iterator[File]:
     if depth > _MAX_NESTING:
         raise DataError(f"{origin} is packed more than {_MAX_NESTING} layers deep.")
     file = File(name, origin, io.BufferedReader(_Named(raw, origin), _BUFFER_BYTES))
     head = file.head()
     decompress = next((how for magic, how in _DECOMPRESSORS.items() if head.startswith(magic)), None)
     if decompress:
-        yield from _unpack(name, origin, decompress(file.stream), wanted, depth + 1)
+        yield from unpack(name, origin, decompress(file.stream), wanted, depth + 1)
     elif head.startswith(_ZIP_MAGIC) or head[257:263] in (b"ustar\0", b"ustar "):
         for member, opened in (_zip_members if head.startswith(_ZIP_MAGIC) else _tar_members)(file):
             inner = PurePosixPath(name, member.lstrip("/"))
             if wanted(str(inner)) and not any(map(is_litter, inner.parts)):
                 with naming(origin):
                     stream = opened()
-                yield from _unpack(str(inner), f"{origin}/{member}", stream, wanted, depth + 1)
+                yield from unpack(str(inner), f"{origin}/{member}", stream, wanted, depth + 1)
     else:
         yield file
 

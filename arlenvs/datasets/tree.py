@@ -6,7 +6,7 @@ import zlib
 from functools import lru_cache
 from pathlib import Path
 
-from arlenvs.datasets.files import NameFilter, check_size, is_litter, list_folder, naming, open_files
+from arlenvs.datasets.files import NameFilter, is_litter, list_folder, naming, open_files, unpack
 
 
 class FileTree:
@@ -22,9 +22,8 @@ class FileTree:
         elif self._is_zip:
             with naming(str(path)):
                 listed = self._zip().namelist()
-            names = [
-                name for name in listed if wanted(name) and not any(map(is_litter, name.removeprefix("./").split("/")))
-            ]
+            self._members = {member.replace("\\", "/").removeprefix("./"): member for member in listed}
+            names = [name for name in self._members if wanted(name) and not any(map(is_litter, name.split("/")))]
         else:
             self._kept = {file.name: zlib.compress(file.read_bytes(limit), 1) for file in open_files(path, wanted)}
             names = list(self._kept)
@@ -38,8 +37,9 @@ class FileTree:
             return zlib.decompress(self._kept[name])
         if not self._is_zip:
             return b"".join(file.read_bytes(self._limit) for file in open_files(self._path / name))
-        with naming(self.origin(name)), self._zip().open(name) as member:
-            return check_size(member.read(self._limit + 1), self._limit, self.origin(name))
+        with naming(self.origin(name)), self._zip().open(self._members[name]) as member:
+            files = unpack(name, self.origin(name), member, lambda name: True, 1)
+            return b"".join(file.read_bytes(self._limit) for file in files)
 
     def _zip(self) -> zipfile.ZipFile:
         return _open_zip(self, self._path, os.getpid())

@@ -109,7 +109,8 @@ def test_every_way_of_naming_the_games_gives_the_same_tasks(archives, folder, tm
     zipped = shutil.make_archive(tmp_path / "games", "zip", folder, "valid_seen")
     monkeypatch.setenv("ALFWORLD_DATA", str(folder.parent))
     expected = alfworld(data=archives["current"], split="valid_seen")
-    for data in (folder, folder.parent, folder / "valid_seen", zipped, "official"):
+    (tmp_path / "link").symlink_to(folder / "valid_seen")
+    for data in (folder, folder.parent, folder / GAME / "../..", tmp_path / "link", zipped, "official"):
         env = alfworld(data=data, split="validation")
         assert (env.fingerprint, env.reset(options={"task": GAME})) == (
             expected.fingerprint,
@@ -172,8 +173,8 @@ def test_the_expert_wins_valid_unseen(folder):
     assert expert_success(alfworld(data=folder, split="valid_unseen")) >= 0.9
 
 
-def shown(kinds, observation, info):
-    return set(re.findall(rf"\b(?:{'|'.join(kinds)}) \d+(?: from \w+ \d+)?", f"{observation} {info['actions']}"))
+def shown(kinds, observation):
+    return set(re.findall(rf"\b(?:{'|'.join(kinds)}) \d+", observation))
 
 
 def test_the_expert_acts_alike_in_two_worlds_until_it_is_shown_a_difference(game, tmp_path):
@@ -189,11 +190,11 @@ def test_the_expert_acts_alike_in_two_worlds_until_it_is_shown_a_difference(game
             for name, text in (("a", problem), ("b", shuffled))
         )
         wanted = re.findall(r"\(objectType \?o\w? (\w+)Type", problem)
-        sights = [shown(wanted, *env.reset()) for env in (one, other)]
+        sights = [shown(wanted, env.reset()[0]) for env in (one, other)]
         while sights[0] == sights[1] and not (one.info["success"] or other.info["success"]):
             assert one.expert() == other.expert()
             command = one.expert().command
-            sights = [shown(wanted, *env.step(command)[::4]) for env in (one, other)]
+            sights = [shown(wanted, env.step(command)[0]) for env in (one, other)]
             searches += 1
     assert searches > 100
 
@@ -271,6 +272,7 @@ def test_missing_and_empty_data_name_the_path(tmp_path, game):
     with pytest.raises(arlenvs.DataError, match=f"{tmp_path} holds no game"):
         alfworld(data=tmp_path)
     write_game(tmp_path, game | {"solvable": False})
+    (tmp_path / "broken link").symlink_to(tmp_path / "gone")
     with pytest.raises(arlenvs.DataError, match=rf"{tmp_path} has no tasks.*not marked solvable: 1"):
         alfworld(data=tmp_path)
     with pytest.raises(arlenvs.DataError, match=rf"{tmp_path}: .*valid_seen, all"):
@@ -299,6 +301,9 @@ def edited(part, old, new):
         (lambda game: game | {"pddl_domain": "(define (domain blocks))"}, "domain 'blocks'"),
         (edited("pddl_domain", "(not (holdsAny ?a))", ""), "domain 'alfred'"),
         (edited("grammar", "You close the", "You shut the"), "grammar"),
+        (edited("grammar", 'template :: "help"', 'template :: "assist"'), "grammar"),
+        (lambda game: game | {"grammar": '\\"Your task is to: ' * 100_000}, "far longer"),
+        (edited("pddl_problem", "(:domain alfred)", "(:domain blocks)"), "domain 'alfred'"),
         (edited("pddl_problem", "(:init", "(:init (holds agent1 x_bar_1)"), "holds"),
         (edited("pddl_problem", "(:init", "(:init " + "(" * 1_000_000), "fact"),
         (edited("pddl_problem", "(:goal", "(:goal " + "(" * 1_000_000), "goal"),
@@ -335,7 +340,7 @@ def test_layout_comments_and_encoding_change_nothing(tmp_path, folder, game, enc
 )
 def test_a_fuzzed_problem_plays_or_is_a_data_error(tmp_path_factory, game, seed, edits):
     problem, sentence = generate(alfworld(receptacles=8, distractors=2).tasks[seed % 6].data)
-    words = re.findall(r"[()]|[^\s()]+", problem[problem.index("(:init") :])
+    words = re.findall(r"[()]|[^\s()]+", re.sub(r"\(:objects[^)]*\)", "", problem))
     for place, length, new in edits:
         at = place % len(words)
         words[at : at + length] = [words[new % len(words)] if isinstance(new, int) else new]

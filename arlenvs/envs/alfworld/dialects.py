@@ -15,6 +15,8 @@ from arlenvs.envs.alfworld.pddl import tokens, without_comments
 
 _DOMAIN = "c6a942ca7ddf43f2"
 _GRAMMARS = {"6ea8ac618e62f112": "current", "5e749f7c5130a49d": "legacy"}
+_HELP_RULES = ("52a1b8ed25349c60", "fe5710867091888a")
+_MAX_CHARS = 200_000
 
 _HELP_ACTION = " ".join(tokens("(:action help :parameters (?a - agent) :precondition () :effect (and (checked ?a)))"))
 _CLEANS_IN_SINK = " ".join(tokens("(receptacleType ?r SinkType)"))
@@ -57,7 +59,9 @@ DIALECTS = {"current": Dialect("current", _standard_help()), "legacy": Dialect("
 
 def recognise(domain: str, grammar: str) -> tuple[Dialect, str]:
     """The dialect of a game, and its task sentence."""
-    task = _TASK.search(grammar)
+    if len(domain) + len(grammar) > _MAX_CHARS:
+        raise DataError("its domain or grammar is far longer than ALFWorld's")
+    task = _TASK.match(grammar, max(grammar.find('"Your task is to: '), 0))
     sentence = _unescaped(task[1]) if task else ""
     if not task or _TEMPLATE_SIGNS.search(sentence):
         raise DataError("its grammar has no plain sentence that starts with 'Your task is to: '")
@@ -75,7 +79,8 @@ def _dialect(domain: str, grammar: str) -> Dialect:
     replies, has_help, help_action = grammar.partition("action help")
     name = _GRAMMARS.get(_hash(replies))
     help_text = _HELP_TEXT.search(help_action)
-    only_help = help_text and not re.search(r"\baction\b", help_action) and not _TEMPLATE_SIGNS.search(help_text[1])
+    is_plain = help_text and not _TEMPLATE_SIGNS.search(help_text[1])
+    only_help = is_plain and _hash(_HELP_TEXT.sub("", help_action)) in _HELP_RULES
     if name is None or bool(has_help) != (_HELP_ACTION in rules) or (has_help and not only_help):
         raise DataError("its grammar is neither of the two ALFWorld grammars that the engine implements")
     washbasins = ("sinkbasintype", "sinktype") if _CLEANS_IN_SINK in rules else ("sinkbasintype",)

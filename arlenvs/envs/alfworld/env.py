@@ -87,7 +87,11 @@ class AlfworldEnv(Env[State]):
         return Tasks.numbered(f"builtin/{split}/", SPLIT_SIZES[split], describe)
 
     def skipped(self) -> Mapping[str, int]:
-        return dict(self._library.split(self.split).skipped) if self._library else {}
+        if not self._library:
+            return {}
+        split = self._library.split(self.split)
+        filtered = len(split.tasks) - len(self.tasks)
+        return dict(split.skipped) | ({"not among task_types": filtered} if filtered else {})
 
     def data_fingerprint(self) -> str:
         if self._library:

@@ -1,7 +1,7 @@
 """A player that knows only what it has been shown, and searches likely places first.
 
-It knows the task, the receptacles' names, what it has done, and the contents of receptacles that were open to
-view where it stood. It also knows which kinds of thing fit in which, as anyone would.
+It knows the task, the receptacles' names, what it has done, which receptacles are within reach, and the
+contents that replies have listed. It also knows which kinds of thing fit in which, as anyone would.
 """
 
 from collections import Counter
@@ -17,10 +17,8 @@ from arlenvs.envs.alfworld.rules import (
     State,
     command_for,
     contents,
-    here,
     is_accessible,
     is_lamp,
-    local_actions,
 )
 
 
@@ -33,7 +31,7 @@ class _Player:
         self._game, self._state, self._names = game, state, game.names
         self._wanted, self._goal_place = _word(game.goal.thing), _word(game.goal.place)
         self._places = list(reversed(game.location_of))  # lowest numbers first
-        # With the admissible commands, the only look at contents: nothing unseen can reach a decision.
+        # The only look at contents, so that nothing unseen can reach a decision.
         self._sighted = [
             (thing, place) for place in self._places if place in state.seen for thing in contents(game, state, place)
         ]
@@ -61,7 +59,7 @@ class _Player:
             return None
         return self._do(
             Action("put", held, target),
-            f"The task wants the {name} at a {self._goal_place}, and the {self._names[target]} is one",
+            f"The {name} belongs at the {self._names[target]}",
             opening=True,
         )
 
@@ -73,22 +71,16 @@ class _Player:
             if game.object_type[thing] == game.goal.thing and thing not in delivered
         ]
         if not known:
-            return self._search(self._wanted, "a second" if delivered else "a")
+            return self._search(self._wanted, f"a second {self._wanted}" if delivered else _one(self._wanted))
         done = TREATMENTS.get(game.goal.task_type)
         thing, place = min(known, key=lambda pair: ((pair[0], done) not in self._state.marks, self._effort(pair[1])))
-        reason = f"I need a {self._wanted}, and I have seen the {self._names[thing]} at the {self._names[place]}"
+        reason = f"I need {_one(self._wanted)}, and I have seen the {self._names[thing]} at the {self._names[place]}"
         return self._do(Action("take", thing, place), reason, opening=True)
 
     def _light(self, held: str) -> Advice | None:
         lamps = [(thing, place) for thing, place in self._sighted if is_lamp(self._game, thing)]
-        usable = local_actions(self._game, self._state).values()
-        lamps += [
-            (a.thing, here(self._game, self._state)[0])
-            for a in usable
-            if a.verb == "use" and is_lamp(self._game, a.thing)
-        ]
         if not lamps:
-            return self._search(self._goal_place, "a")
+            return self._search(self._goal_place, _one(self._goal_place))
         lamp, place = min(lamps, key=lambda pair: self._effort(pair[1]))
         reason = f"I hold the {held}, and need the light of the {self._names[lamp]}"
         return self._do(Action("use", lamp, place), reason)
@@ -100,7 +92,7 @@ class _Player:
         reason = f"I need my hands free, and the {self._names[held]} can go to the {self._names[place]}"
         return self._do(Action("put", held, place), reason, opening=True)
 
-    def _search(self, wanted: str, article: str) -> Advice | None:
+    def _search(self, wanted: str, needed: str) -> Advice | None:
         kind_of = {place: _word(self._game.receptacle_type[place]) for place in self._places}
         counts = Counter(kind_of.values())
         usual = KINDS[wanted].places if wanted in KINDS else ()
@@ -111,15 +103,13 @@ class _Player:
             # Many cabinets share the chance of "a cabinet", but hold more between them than one would.
             return float(chance / counts[kind] ** 0.6 / max(self._effort(place), 1))
 
-        # Were it in view here, the commands would show it.
-        in_view = {place for place in here(self._game, self._state) if is_accessible(self._game, self._state, place)}
-        unseen = (place for place in self._places if place not in self._state.seen and place not in in_view)
-        place = max(unseen, key=promise, default=None)
+        place = max((place for place in self._places if place not in self._state.seen), key=promise, default=None)
         if place is None:
             return None
-        why = f"a {kind_of[place]} is a likely place for one" if kind_of[place] in usual else "one could be there"
-        reason = f"I still need {article} {wanted}. I have not seen what the {self._names[place]} holds, and {why}."
-        return Advice(command_for(self._game, Action("open" if self._is_here(place) else "go", place=place)), reason)
+        why = "that is a likely place" if kind_of[place] in usual else "it could be there"
+        reason = f"I still need {needed}. I have not seen what the {self._names[place]} holds, and {why}."
+        look = "examine" if is_accessible(self._game, self._state, place) else "open"
+        return Advice(command_for(self._game, Action(look if self._is_here(place) else "go", place=place)), reason)
 
     def _target(self) -> int | None:
         """Where the goal's objects go: beside one that is there already, if any is."""
@@ -152,6 +142,10 @@ class _Player:
 
     def _is_here(self, place: int) -> bool:
         return self._game.location_of[place] == self._state.location
+
+
+def _one(noun: str) -> str:
+    return f"an {noun}" if noun.startswith(tuple("aeiou")) else f"a {noun}"
 
 
 def _word(pddl_type: str) -> str:

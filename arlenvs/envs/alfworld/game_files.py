@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections import Counter
 from pathlib import Path, PurePosixPath
@@ -54,8 +55,9 @@ class Library:
                 f"{path} holds no game.tw-pddl file. Give ALFWorld's json_2.1.1 folder, or data='official'."
             )
         self._names: dict[str, str] = {}
+        roots = Path(os.path.normpath(path)), path.resolve()
         for name in self._tree.names:
-            task_id = _task_id(path, name)
+            task_id = _task_id(roots, name)
             if (other := self._names.setdefault(task_id, name)) != name:
                 raise DataError(f"{path} holds {task_id} twice, as {other} and {name}. Give one of the two folders.")
         found = {_split_of(task_id) for task_id in self._names}
@@ -111,11 +113,12 @@ def games_fingerprint(tasks: Tasks) -> str:
     return fingerprint((task.id, task.data.digest.hex()) for task in tasks)
 
 
-def _task_id(root: Path, name: str) -> str:
-    """The game's folder from its split on, however much of that path lies above `root`."""
-    folders = PurePosixPath(root.as_posix(), name).parent.parts[1:]
-    if len(folders) >= 3 and folders[-3] in _SPLITS:
-        return "/".join(folders[-3:])
+def _task_id(roots: tuple[Path, Path], name: str) -> str:
+    """The game's folder from its split on, however much of that path lies above the root or its real path."""
+    for base in roots:
+        folders = PurePosixPath(base.as_posix(), name).parent.parts[1:]
+        if len(folders) >= 3 and folders[-3] in _SPLITS:
+            return "/".join(folders[-3:])
     own = PurePosixPath(name).parent.parts
     return "/".join(own if len(own) > 1 else folders[-2:])
 
@@ -132,8 +135,8 @@ def _digest(content: bytes) -> bytes:
 def _read_json(content: bytes, origin: str) -> dict[str, Any]:
     try:
         game = json.loads(content)
-    except (ValueError, RecursionError):
-        raise DataError(f"{origin} is not valid JSON. If it was cut short, download it again.") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{origin} is not valid JSON ({error}). If it was cut short, download it again.") from None
     if not (isinstance(game, dict) and all(isinstance(game.get(part), str) for part in _PARTS)):
         raise DataError(f"{origin} is not an ALFWorld game, which has {', '.join(_PARTS)}. Remove or replace it.")
     return game

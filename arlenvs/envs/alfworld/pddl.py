@@ -42,6 +42,7 @@ _SINGLES = """openable opened isreceptacleobject isreceptacleobjectfull checked 
     ishot heatable iscool coolable pickupable moveable toggleable ison istoggled sliceable issliced"""
 _ARITY = dict.fromkeys(_PAIRS.split(), 2) | dict.fromkeys(_SINGLES.split(), 1)
 _MAX_GOAL_CHARS = 20_000
+_HEADER = re.compile(r"\( define \( problem \S+ \) \( :domain alfred \)")
 _SECTION = re.compile(r"\(\s{0,99}:(init|goal)\b")
 
 
@@ -61,6 +62,8 @@ def read_problem(text: str) -> Problem:
     parts = _SECTION.split(without_comments(text).lower(), maxsplit=3)
     if parts[1::2] != ["init", "goal"]:
         raise DataError("its problem needs one :init and then one :goal")
+    if not _HEADER.match(" ".join(tokens(parts[0][:2000]))):
+        raise DataError("its problem is not one of the domain 'alfred'")
     return Problem(_read_facts(parts[2]), _read_goal(parts[4]))
 
 

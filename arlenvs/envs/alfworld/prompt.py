@@ -35,13 +35,15 @@ class AlfworldPrompt(Prompt):
 
 
 def _command_forms(actions: Sequence[str]) -> str:
-    """What a player needs without the list. It names no object: only what the first observation did."""
+    """What a player needs without the list. It names no object but the one in hand."""
     placing = "move OBJECT to PLACE" if "help" in actions else "put OBJECT in/on PLACE"
+    elsewhere = [action.removeprefix("go to ") for action in actions if action.startswith("go to ")]
+    here = [action.removeprefix("examine ") for action in actions if action.startswith("examine ")]
     return (
         f"Commands: go to PLACE, open PLACE, close PLACE, take OBJECT from PLACE, {placing}, "
         "clean OBJECT with PLACE, heat OBJECT with PLACE, cool OBJECT with PLACE, use OBJECT, "
         "examine PLACE, look, inventory. Every name has a number, as in 'go to shelf 1'.\n"
-        f"Places you can go to: {', '.join(a.removeprefix('go to ') for a in actions if a.startswith('go to '))}."
+        f"Places you can go to: {', '.join(elsewhere)}.\nWithin reach: {', '.join(here) or 'nothing'}."
     )
 
 

@@ -23,7 +23,7 @@ class State(NamedTuple):
     taken: tuple[tuple[int, int], ...] = ()  # (object, receptacle): taken from it and not put back
     moved: tuple[tuple[int, int], ...] = ()  # (object, location), like `shifted`
     marks: tuple[tuple[int, str], ...] = ()  # (object, one of MARKS): what the player has done
-    seen: tuple[int, ...] = ()  # receptacles whose contents have been on show; only the expert reads it
+    seen: tuple[int, ...] = ()  # receptacles whose contents a reply has listed; only the expert reads it
 
 
 class Action(NamedTuple):
@@ -36,7 +36,7 @@ _ALWAYS = {verb: Action(verb) for verb in ("look", "inventory")}
 
 
 def first_state(game: Game) -> State:
-    return _noticing(game, State(game.start, tuple(sorted(game.open_at_start))))
+    return State(game.start, tuple(sorted(game.open_at_start)))
 
 
 def here(game: Game, state: State) -> tuple[int, ...]:
@@ -109,9 +109,15 @@ def action_for(game: Game, state: State, command: str) -> Action | None:
 
 
 def command_for(game: Game, action: Action) -> str:
-    """The command of an action that changes something."""
+    """The command of an action that the solver or the expert takes."""
     verb, thing, place = action.verb, game.names[action.thing], game.names[action.place]
-    forms = {"go": "go to {1}", "open": "open {1}", "take": "take {0} from {1}", "use": "use {0}"}
+    forms = {
+        "go": "go to {1}",
+        "open": "open {1}",
+        "examine": "examine {1}",
+        "take": "take {0} from {1}",
+        "use": "use {0}",
+    }
     form = PLACING[game.dialect.name] if verb == "put" else forms.get(verb, f"{verb} {{0}} with {{1}}")
     return form.format(thing, place)
 
@@ -128,13 +134,12 @@ def apply(game: Game, state: State, action: Action) -> State:
             inside = verb == "put"
             was_inside = thing in game.contents.get(place, ())
             was_here = thing in game.objects_at.get(state.location, ())
-            state = state._replace(
+            return state._replace(
                 held=None if inside else thing,
                 shifted=_set(state.shifted, (thing, place), inside != was_inside),
                 taken=_set(state.taken, (thing, place), not inside),
                 moved=_set(state.moved, (thing, state.location), inside != was_here),
             )
-            return _noticing(game, state)
         case "examine":
             return _noticing(game, state, place)
         case "clean" | "heat" | "cool" | "slice" | "use":
@@ -168,11 +173,11 @@ def is_ready(game: Game, state: State, thing: int) -> bool:
     return mark is None or (thing in game.allows[mark] and has_mark(game, state, thing, mark))
 
 
-def _noticing(game: Game, state: State, described: int = -1) -> State:
-    """A reply describes one receptacle. With free hands, the `take` commands show what the others here hold."""
-    shown = (r for r in here(game, state) if r == described or state.held is None)
-    new = [r for r in shown if r not in state.seen and is_accessible(game, state, r)]
-    return state._replace(seen=tuple(sorted((*state.seen, *new)))) if new else state
+def _noticing(game: Game, state: State, described: int) -> State:
+    """Only replies count as seen, since a model may not be shown the admissible commands."""
+    if described < 0 or described in state.seen or not is_accessible(game, state, described):
+        return state
+    return state._replace(seen=_set(state.seen, described, True))
 
 
 def _current(at_start: dict[int, tuple[int, ...]], changes: tuple[tuple[int, int], ...], key: int) -> Sequence[int]:
