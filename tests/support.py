@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -27,6 +27,21 @@ def unavailable(reason):
 
 def sokoban(**options):
     return gym.make("arlenvs/Sokoban-v0", **{"data": "builtin", **options})
+
+
+def webshop(**options):
+    return gym.make("arlenvs/WebShop-v0", **{"data": "builtin", **options})
+
+
+@contextmanager
+def serving(*arguments, **popen):
+    """Runs `arlenvs serve` on a free port, and gives its address."""
+    command = [*ARLENVS, "serve", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **popen) as server:
+        try:
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.terminate()
 
 
 def cli(*arguments, code=0, **run):

@@ -98,5 +98,10 @@ def test_alfworld(model, reference, tmp_path, protocol):
     assert (env["turns"], env["stop_reasons"]) == (2, {"max_turns": 1})
 
 
+def test_webshop(model, reference, tmp_path):
+    options = ("--data", reference / "webshop", "--tasks", 1, "-o", "max_turns=2", "--max-tokens", 16)
+    assert only_env(cli("eval", "webshop", *options, *model, "--out", tmp_path, "--json"))["turns"] == 2
+
+
 def test_a_wrong_model_name_stops_the_run(model, tmp_path):
     assert "does not exist" in cli("eval", "sokoban", *model, "--model", "other", "--out", tmp_path, code=2).stderr

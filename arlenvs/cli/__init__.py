@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import arlenvs
-from arlenvs.cli import check, data, evaluate, listing, play, report
+from arlenvs.cli import check, data, evaluate, listing, play, report, serve
 from arlenvs.cli.output import say
 from arlenvs.core.errors import BackendError, DataError, FatalBackendError, MissingExtraError, OptionError
 
@@ -18,6 +18,7 @@ app.command("eval")(evaluate.command)
 app.command("report")(report.command)
 app.command("check")(check.command)
 app.add_typer(data.app, name="data")
+app.add_typer(serve.app, name="serve")
 
 
 def _show_version(asked: bool) -> None:

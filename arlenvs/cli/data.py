@@ -39,5 +39,5 @@ def get_command(
 
 
 def _describe(dataset: catalogue.Dataset) -> dict[str, object]:
-    about = {key: getattr(dataset, key) for key in ("name", "env", "about", "credit", "official")}
+    about = {key: getattr(dataset, key) for key in ("name", "env", "about", "credit", "alias")}
     return about | {"cached": dataset.entry.is_cached, "path": str(dataset.entry.folder)}

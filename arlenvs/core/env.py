@@ -306,6 +306,6 @@ def _unpickle(
 def _warn_builtin(env_id: str) -> None:
     message = (
         f"{env_id} is using built-in tasks, which are not the benchmark. "
-        "Set data to 'official' for the benchmark, or to 'builtin' to silence this."
+        "Set data to a name from 'arlenvs list' for the benchmark, or to 'builtin' to silence this."
     )
     warnings.warn(message, BuiltinDataWarning, stacklevel=4)

@@ -18,8 +18,9 @@ class UnknownSplitError(OptionError, DataError):
 
 def choose_split(wanted: str | None, splits: Sequence[str], data: str) -> str:
     """The split of `splits` that `wanted` means. With no wish it is `train`, or the only one there is."""
-    if wanted is None and len(splits) <= 1:
-        return splits[0] if splits else "all"
+    named = [split for split in splits if split != "all"]
+    if wanted is None and len(named) <= 1:
+        return named[0] if named else "all"
     name = (wanted or "train").lower()
     for spelling in (wanted, name, *_ALSO_CALLED.get(name, ())):
         if spelling is not None and spelling in (*splits, "all"):

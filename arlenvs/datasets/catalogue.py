@@ -4,8 +4,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from arlenvs.core.errors import DataError, unknown
+from arlenvs.core.errors import DataError, OptionError, unknown
 from arlenvs.datasets.cache import Download, Entry
+
+
+class AmbiguousDataError(OptionError, DataError):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +19,7 @@ class Dataset:
     about: str
     credit: str
     entry: Entry
-    official: bool = False  # the environment's standard benchmark
+    alias: str | None = None  # its name within its environment, such as "official"
     inside: str = ""  # the folder that it is, where its download holds several sets
     variable: str | None = None  # an environment variable that may name a copy
 
@@ -34,6 +38,15 @@ class Dataset:
 def _boxoban_file(path: str, sha256: str | None = None) -> Download:
     url = f"https://raw.githubusercontent.com/google-deepmind/boxoban-levels/78011d8c/{path}"
     return Download(url, path.partition("/")[2], sha256)
+
+
+def _webshop(size: str, about: str, **checksums: str) -> Dataset:
+    # A community mirror, since the authors' own links are reported to fail.
+    mirror = "https://huggingface.co/datasets/YWZBrandon/webshop-data/resolve/ce990fff5aee388db2706f07820c578ab68e0453"
+    checksums["items_human_ins"] = "cf78667548a71786e1d9049c24b802e48e1084ad4bb021cae56ce1f6d96954a3"
+    files = tuple(Download(f"{mirror}/{name}.json", f"{name}.json", sha256) for name, sha256 in checksums.items())
+    name, credit = f"webshop-{size}", "WebShop (Yao et al., 2022), MIT"
+    return Dataset(name, "webshop", about, credit, Entry(name, files), alias=f"official-{size}")
 
 
 _BOXOBAN_CREDIT = "Boxoban (Guez et al., 2018), Apache-2.0"
@@ -57,7 +70,7 @@ _BOXOBAN_HARD = Entry(
 _ALFWORLD_RELEASE = "https://github.com/alfworld/alfworld/releases/download/0.4.2"
 
 CATALOGUE = (
-    Dataset("boxoban-test", "sokoban", "the unfiltered test levels", _BOXOBAN_CREDIT, _BOXOBAN_TEST, official=True),
+    Dataset("boxoban-test", "sokoban", "the unfiltered test levels", _BOXOBAN_CREDIT, _BOXOBAN_TEST, alias="official"),
     Dataset("boxoban-hard", "sokoban", "the hard levels", _BOXOBAN_CREDIT, _BOXOBAN_HARD),
     Dataset(
         "boxoban-medium", "sokoban", "the medium levels, in splits", _BOXOBAN_CREDIT, _BOXOBAN_ARCHIVE, inside="medium"
@@ -76,25 +89,36 @@ CATALOGUE = (
         "the games of release 0.4.2",
         "ALFWorld (Shridhar et al., 2021), MIT",
         Entry("alfworld", (Download(f"{_ALFWORLD_RELEASE}/json_2.1.3_tw-pddl.zip", "json_2.1.3_tw-pddl.zip"),)),
-        official=True,
+        alias="official",
         variable="ALFWORLD_DATA",
+    ),
+    _webshop(
+        "1k",
+        "the 1,000 products that ARLArena uses",
+        items_shuffle_1000="30a4765c3a327af72d9a9a95a6b2486d516f0fa1d3ecd83681901ce82a21b269",
+        items_ins_v2_1000="f88a36314a397b53b3d9c3fa5878e5f7b26d35019a51ec83fbedeca61a948f6f",
+    ),
+    _webshop(
+        "full",
+        "all 1.18 million products, 5.7 GB",
+        items_shuffle="2ef591d65df3af89e972ab72468eb82cbf124d876552d9f3678667edd620a6c8",
+        items_ins_v2="1d36af476bdb8f82a5da62bd8acdabe54cd8de2fa84010d37da5c4890feb447e",
     ),
 )
 
 
 def named(name: str) -> Dataset:
-    """A data set by a name that is unique across environments."""
-    for dataset in CATALOGUE:
-        if dataset.name == name.lower():
-            return dataset
-    raise DataError(unknown("data set", name, (dataset.name for dataset in CATALOGUE)))
+    """A data set by a name or an alias that is unique across environments."""
+    found = [dataset for dataset in CATALOGUE if name.lower() in (dataset.name, dataset.alias)]
+    if len(found) != 1:
+        raise DataError(unknown("data set", name, (dataset.name for dataset in CATALOGUE)))
+    return found[0]
 
 
 def names_for(env: str) -> dict[str, Dataset]:
     """What `data=` may name in one environment."""
     own = {dataset.name: dataset for dataset in CATALOGUE if dataset.env == env}
-    official = [dataset for dataset in own.values() if dataset.official]
-    return {"official": official[0]} | own if official else own
+    return {dataset.alias: dataset for dataset in own.values() if dataset.alias} | own
 
 
 def locate(env: str, data: str) -> tuple[Path, Dataset | None]:
@@ -102,6 +126,11 @@ def locate(env: str, data: str) -> tuple[Path, Dataset | None]:
     names = names_for(env)
     if dataset := names.get(data):
         return dataset.fetch(), dataset
+    if data == "official":
+        choices = " or ".join(f"{name!r} ({names[name].about})" for name in names if name.startswith("official"))
+        raise AmbiguousDataError(
+            f"Papers use more than one {env} set, and their scores do not compare. Choose {choices}."
+        )
     path = Path(data).expanduser()
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         choices = ", ".join(["builtin", *names])

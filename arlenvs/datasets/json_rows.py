@@ -32,6 +32,17 @@ def json_rows(text: TextIO, origin: str) -> Iterator[tuple[int, Any]]:
         raise DataError(f"{origin} ends before its array does. If it was cut short, get it again.")
 
 
+def json_members(text: TextIO, origin: str) -> Iterator[tuple[str, Any]]:
+    """The keys and values of one large object."""
+    scanner = _Scanner(text, origin)
+    scanner.expect("{")
+    while scanner.next_char() != "}":
+        key = scanner.value()
+        scanner.expect(":")
+        scanner.next_char()
+        yield str(key), scanner.value()
+
+
 class _Scanner:
     def __init__(self, text: TextIO, origin: str) -> None:
         self._text = text
@@ -53,6 +64,11 @@ class _Scanner:
             if not remark:
                 return self._buffer[self.position : self.position + 1]
             self.advance(self.position + len(remark[0]))
+
+    def expect(self, char: str) -> None:
+        if self.next_char() != char:
+            raise self._error(f"expected {char!r}, as in one JSON object of records by their keys")
+        self.advance(self.position + 1)
 
     def value(self) -> Any:
         while True:

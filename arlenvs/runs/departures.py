@@ -35,8 +35,9 @@ def _of_env(env: Env[Any], part: Part) -> Iterator[Comparison]:
     usual = gym.registry[env.id].kwargs | part.options
     yield "max_turns", usual.get("max_turns", env.default_max_turns()), env.max_turns
     for key, used in env.rule_options().items():
-        default = env.options_type.model_fields[key].get_default(call_default_factory=True)
-        if key in usual or getattr(env.options, key) != default:
+        field = env.options_type.model_fields.get(key)
+        default = field and field.get_default(call_default_factory=True)
+        if key in usual or (field and getattr(env.options, key) != default):
             yield key, usual.get(key, default), used
 
 

@@ -71,7 +71,7 @@ def make_for_test(env_id: str, options: Mapping[str, Any]) -> Env[Any]:
     try:
         return registry.make(env_id, **{**options, "split": "test"})
     except UnknownSplitError as error:
-        if len(error.splits) > 1:
+        if len(set(error.splits) - {"all"}) > 1:
             choices = ", ".join(dict.fromkeys([*error.splits, "all"]))
             raise OptionError(f"{env_id}: this data has no test split. Set --split to one of: {choices}.") from None
     return registry.make(env_id, **options)

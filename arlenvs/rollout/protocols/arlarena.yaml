@@ -24,3 +24,13 @@ environments:
       url: https://raw.githubusercontent.com/WillDreamer/ARL-Arena/a25a2a229c85431b421ac785fa5f375a99b2072a/agent_system/environments/prompts/alfworld.py
       sha256: 322988a1be1e6ceb04929c1184ef894ed298537f0e917f1471357156d2a0a26e
     note: The paper samples 128 games with repeats, where this plays each game. Its score is 10 on a win, not 1.
+
+  webshop:
+    options: {data: official-1k, split: test, goals: synthetic, max_turns: 15}
+    prompt: arlenvs.envs.webshop.prompt:ArlarenaWebshopPrompt
+    prompt_file:
+      url: https://raw.githubusercontent.com/WillDreamer/ARL-Arena/a25a2a229c85431b421ac785fa5f375a99b2072a/agent_system/environments/prompts/webshop.py
+      sha256: c7411b8a8fe1f8d587a5585a57ce3ae85ab87bbd7a021f2e39c03f97e214b738
+    note: >-
+      Each of the paper's workers shuffles the goals in its own way, so it scores on a random sample of
+      them all, most of which were trained on. This plays the original's first 500.

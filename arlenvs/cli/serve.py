@@ -1,0 +1,38 @@
+"""`arlenvs serve`."""
+
+import os
+from typing import Annotated, Any
+
+import typer
+
+from arlenvs.cli.arguments import Data, EnvOptions, Split, given, settings
+from arlenvs.cli.output import show
+from arlenvs.core import registry
+from arlenvs.core.errors import MissingExtraError
+
+app = typer.Typer(no_args_is_help=True, help="Run a server. To be reached from other machines it needs ARLENVS_TOKEN.")
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+
+
+@app.command("webshop")
+def webshop(
+    data: Data = None, split: Split = None, option: EnvOptions = None, host: Host = "127.0.0.1", port: Port = 3000
+) -> None:
+    """Serve WebShop as a web site, for a person or a browser agent."""
+    try:
+        from arlenvs.envs.webshop.site.app import Visits, create_app
+    except ImportError:
+        raise MissingExtraError("arlenvs serve", "serve") from None
+    env: Any = registry.make(registry.resolve("webshop"), **settings("-o", option) | given(data=data, split=split))
+    _serve("The shop", create_app(Visits(), env), host, port)
+
+
+def _serve(what: str, site: Any, host: str, port: int, **more: Any) -> None:
+    try:
+        from arlenvs.net.server import serve
+    except ImportError:
+        raise MissingExtraError("arlenvs serve", "serve") from None
+    token = os.environ.get("ARLENVS_TOKEN") or None
+    serve(site, host, port, token, lambda url: show(f"{what} is at {url}/{'$ARLENVS_TOKEN/' if token else ''}"), **more)

@@ -1,0 +1,217 @@
+"""WebShop as an environment."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from arlenvs.core.env import Env, Picture
+from arlenvs.core.errors import DataError, MissingExtraError
+from arlenvs.core.hashing import stable_hash
+from arlenvs.core.options import Location, Options
+from arlenvs.core.shared import shared
+from arlenvs.core.steps import Advice, Start, Step
+from arlenvs.core.tasks import Task
+from arlenvs.datasets.catalogue import locate
+from arlenvs.datasets.files import stamp
+from arlenvs.envs.webshop import rules
+from arlenvs.envs.webshop.expert import advise
+from arlenvs.envs.webshop.generator import builtin_source
+from arlenvs.envs.webshop.nouns import Method, spacy_model
+from arlenvs.envs.webshop.pages import page_text
+from arlenvs.envs.webshop.prompt import WebshopPrompt
+from arlenvs.envs.webshop.reward import reward
+from arlenvs.envs.webshop.rules import State
+from arlenvs.envs.webshop.shop import Shop, World
+from arlenvs.envs.webshop.solver import solve
+from arlenvs.envs.webshop.sources import files_source
+from arlenvs.envs.webshop.splits import SPLITS, Split
+
+if TYPE_CHECKING:
+    from arlenvs.envs.webshop.site.browser import Browser
+
+# Up to here a search takes well under a millisecond, which is less than the trip to a thread.
+_QUICK_CATALOGUE = 20_000
+
+
+class WebshopOptions(Options):
+    goals: Literal["synthetic", "human"] = Field("synthetic", description="synthetic or human instructions")
+    world_seed: int = Field(0, ge=0, description="draws the hidden prices and the price caps")
+    split_by: Literal["index", "product"] | None = Field(None, description="index, as published, or product")
+    winnable_only: bool = Field(False, description="leave out goals that their own product cannot win")
+    nouns: Method = Field("table", description="how a title's nouns are found: table, rule or spacy")
+    browser: bool = Field(False, description="play the site in Chromium, with screenshots")
+    chromium: Location | None = Field(None, description="the browser's path, if it is not on PATH")
+
+    neutral = ("browser", "chromium")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.render_mode == "rgb_array" and not self.browser:
+            raise ValueError("render_mode='rgb_array' gives screenshots, so it needs browser=True")
+        if self.split_by == "index" and self.data in (None, "builtin"):
+            raise ValueError("the built-in goals are always split by product")
+        return self
+
+
+class WebshopEnv(Env[State]):
+    """Search a shop, read its pages, and buy the product that an instruction describes."""
+
+    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
+    options_type = WebshopOptions
+    options: WebshopOptions
+    prompt = WebshopPrompt
+    stands_in = reads_data = True
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.shop = self._world.shop
+        self.blocks = self.options.browser or self.options.nouns == "spacy" or len(self.shop) > _QUICK_CATALOGUE
+        self._in_browser = self.options.browser
+        if self.options.nouns == "spacy":
+            spacy_model()
+        if self._in_browser:
+            self._browser()
+        else:
+            self.metadata = self.metadata | {"render_modes": ["ansi"]}
+
+    @cached_property
+    def _world(self) -> World:
+        path = None if self.data == "builtin" else locate("webshop", self.data)[0]
+        world = _load_world(_load_shop(path, path and _stamp(path)), self.options.goals, self.options.world_seed)
+        if not len(world):
+            needed = "items_human_ins.json" if self.options.goals == "human" else "items_ins_v2.json"
+            raise DataError(
+                f"{self.data} has no {self.options.goals} instructions for its products. They come in {needed}."
+            )
+        return world
+
+    @property
+    def _by_product(self) -> bool:
+        return self.data == "builtin" or self.options.split_by == "product"
+
+    def _split(self, name: str) -> Split:
+        prefix = "builtin/" if self.data == "builtin" else "goal/"
+        return _load_split(self._world, name, self._by_product, self.options.winnable_only, prefix)
+
+    def default_max_turns(self) -> int:
+        return 15
+
+    def list_splits(self) -> Sequence[str]:
+        return [name for name in SPLITS if name == "all" or self._split(name).tasks]
+
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        return self._split(split).tasks
+
+    def skipped(self) -> Mapping[str, int]:
+        left_out = self._split(self.split).unwinnable_left_out
+        return dict(self._world.shop.facts["skipped"]) | ({"goal that cannot be won": left_out} if left_out else {})
+
+    def data_fingerprint(self) -> str:
+        return str(self.shop.facts["goals"][self.options.goals]["fingerprint"])
+
+    def rule_options(self) -> dict[str, Any]:
+        """With the source that the nouns really come from, since it can change a reward."""
+        nouns, in_table = self.options.nouns, self.shop.facts["titles_in_table"]
+        source = (
+            "rule" if nouns == "rule" or not in_table else "table" if in_table == len(self.shop) else "table and rule"
+        )
+        if nouns == "spacy":
+            source = f"en_core_web_sm {spacy_model().meta['version']}"
+        return super().rule_options() | {"split_by": "product" if self._by_product else "index", "noun_source": source}
+
+    def choose_task(self, options: Mapping[str, Any]) -> Task:
+        if options.get("task") is None and options.keys() <= {"task"}:
+            return self._split(self.split).draw(self.np_random.random())
+        return super().choose_task(options)
+
+    def start(self, task: Task) -> Start[State]:
+        self._goal = self._world.goal(task.data)
+        state, instruction = State(draw=stable_hash(task.id) % 2**32), self._goal.instruction.strip()
+        return Start(
+            state, page_text(self.shop, state, instruction, 0), instruction, rules.admissible(self.shop, state)
+        )
+
+    def transition(self, state: State, command: str) -> Step[State]:
+        after = rules.follow(self.shop, state, command)
+        if after is not None and self._in_browser:
+            after = self._browser().play(self.in_text(), command)
+        state = after or state
+        done = state.page == "done"
+        score = self._reward(state)[0] if done else 0.0
+        observation = page_text(self.shop, state, self._goal.instruction, score)
+        bought = self.shop.product(state.product).asin if done else None
+        return Step(
+            state,
+            observation,
+            score,
+            done,
+            score == 1,
+            score,
+            after is not None,
+            rules.admissible(self.shop, state),
+            bought,
+        )
+
+    def metrics(self) -> Mapping[str, float]:
+        return {"bought": 1, **self._reward(self.state)[1]} if self.state.page == "done" else {"bought": 0}
+
+    def solve(self) -> list[str] | None:
+        if self.state.page == "done":
+            return [] if self.info["success"] else None
+        return solve(self.shop, self._goal, self.state, lambda state: self._reward(state)[0])
+
+    def distance(self) -> float | None:
+        return math.inf if self.state.page == "done" and not self.info["success"] else super().distance()
+
+    def expert(self) -> Advice | None:
+        info = self.info
+        return (
+            None
+            if self.state.page == "done"
+            else advise(self.shop, self.state, info["instruction"], self.max_turns - info["turn"])
+        )
+
+    def has(self, hook: Literal["solve", "expert", "picture"]) -> bool:
+        return self._in_browser if hook == "picture" else super().has(hook)
+
+    def picture(self) -> Picture | None:
+        return self._browser().screenshot(self.in_text()) if self._in_browser else None
+
+    def in_text(self) -> Self:
+        """A fork that plays without the browser, which is what the site itself runs."""
+        twin = self.fork()
+        twin._in_browser = False
+        return twin
+
+    def _reward(self, state: State) -> tuple[float, dict[str, float]]:
+        product, price = self.shop.product(state.product), float(self._world.prices[state.product])
+        return reward(self._goal, product, [value for _, value in state.selected], price, self.options.nouns)
+
+    def _browser(self) -> "Browser":
+        try:
+            from arlenvs.envs.webshop.site.browser import shared_browser
+        except ImportError:
+            raise MissingExtraError("browser=True", "browser") from None
+        return shared_browser(self.options.chromium)
+
+
+def _stamp(path: Path) -> object:
+    """A products file stands for its neighbours too."""
+    return (
+        stamp(path)
+        if path.is_dir()
+        else tuple(stamp(file) for file in sorted(path.parent.glob("items_*")) if file.is_file())
+    )
+
+
+@shared(keep=4)
+def _load_shop(path: Path | None, _stamp: object) -> Shop:
+    return Shop(builtin_source() if path is None else files_source(path))
+
+
+_load_world = shared(keep=8)(World)
+_load_split = shared(keep=64)(Split)

@@ -1,0 +1,60 @@
+"""The built-in catalogue, in the form of the official files.
+
+Products come in twins that search cannot tell apart: they differ in a quality that only the features page
+names, and in their options and price. Other rivals miss by one quality in the title or the description.
+"""
+
+import random
+from collections.abc import Iterator
+from itertools import count, islice, product
+
+from arlenvs.envs.webshop.departments import DEPARTMENTS, PATTER, SYLLABLES, Department
+from arlenvs.envs.webshop.sources import Listing, Source
+
+_PRODUCTS = 2400
+_PRICE_RANGE_CHANCE = 0.25
+
+
+def builtin_source() -> Source:
+    return Source("builtin", "builtin-1", lambda: listings(_PRODUCTS))
+
+
+def listings(size: int) -> Iterator[Listing]:
+    return islice(_endless(), size)
+
+
+def _endless() -> Iterator[Listing]:
+    rng, numbers = random.Random(0), count()
+    while True:
+        for department in DEPARTMENTS:
+            for kind, titled, described in product(department.kinds, department.in_title, department.in_description):
+                brand = "".join(rng.choices(SYLLABLES, k=3)).title()
+                for hidden in rng.sample(department.in_features, 2):
+                    yield _listing(next(numbers), department, kind, brand, (titled, described, hidden), rng)
+
+
+def _listing(
+    number: int, department: Department, kind: str, brand: str, qualities: tuple[str, str, str], rng: random.Random
+) -> Listing:
+    titled, described, hidden = qualities
+    model = f"{''.join(rng.choices(SYLLABLES, k=2)).title()} {rng.randrange(10, 1000)}"
+    price = department.typical_price * rng.uniform(0.4, 2)
+    upper = f" - ${price * rng.uniform(1.1, 1.5):.2f}" if rng.random() < _PRICE_RANGE_CHANCE else ""
+    item = {
+        # Multiplying by a number with no factor of ten scatters the asins without repeating one.
+        "asin": f"A{(number * 387_420_489 + 271_828_182) % 10**9:09}",
+        "name": f"{brand} {model} {titled.title()} {kind.title()}",
+        "full_description": " ".join([f"What sets the {model} apart: {described}.", *rng.sample(PATTER, 3)]),
+        "small_description": [f"From the {brand} range of {kind}.", rng.choice(PATTER), f"Good to know: {hidden}."],
+        "pricing": f"${price:.2f}{upper}",
+        "customization_options": {
+            name: [{"value": value} for value in rng.sample(values, rng.randint(2, 3))]
+            for name, values in department.options.items()
+        },
+        "category": department.category,
+        "query": kind,
+        "product_category": f"{department.name} \u203a {kind.title()}",
+    }
+    instruction = f"Find me {titled} {kind} with {described}, {hidden}"
+    details = {"attributes": qualities, "instruction": instruction, "instruction_attributes": qualities}
+    return Listing("builtin", item, details, [])

@@ -1,0 +1,41 @@
+"""Arrays and records on disk, memory-mapped so that processes share them."""
+
+import json
+import mmap
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def load_array(path: Path) -> NDArray[Any]:
+    # As a plain array, since slicing a `memmap` takes several times as long.
+    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+
+
+class Records:
+    """JSON values by number."""
+
+    def __init__(self, path: Path) -> None:
+        self._ends = load_array(path.with_suffix(".npy"))
+        with path.open("rb") as file:
+            self._text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if len(self) else b""
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, number: int) -> Any:
+        return json.loads(self._text[self._ends[number] : self._ends[number + 1]])
+
+
+@contextmanager
+def writing_records(path: Path) -> Iterator[Callable[[object], None]]:
+    """Gives a function that appends one value."""
+    ends = array("q", [0])
+    with path.open("wb") as file:
+        yield lambda value: ends.append(ends[-1] + file.write(f"{json.dumps(value, separators=(',', ':'))}\n".encode()))
+    np.save(path.with_suffix(".npy"), ends)

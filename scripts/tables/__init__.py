@@ -1,0 +1,1 @@
+"""Scripts that compute the tables which the package ships."""
