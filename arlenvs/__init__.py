@@ -94,3 +94,4 @@ def __dir__() -> list[str]:
 register("arlenvs/Sokoban-v0", "arlenvs.envs.sokoban:SokobanEnv")
 register("arlenvs/ALFWorld-v0", "arlenvs.envs.alfworld:AlfworldEnv")
 register("arlenvs/WebShop-v0", "arlenvs.envs.webshop:WebshopEnv")
+register("arlenvs/Math-v0", "arlenvs.envs.math:MathEnv")

@@ -103,5 +103,10 @@ def test_webshop(model, reference, tmp_path):
     assert only_env(cli("eval", "webshop", *options, *model, "--out", tmp_path, "--json"))["turns"] == 2
 
 
+def test_gsm8k(model, reference, tmp_path):
+    options = ("--data", reference / "math/gsm8k_test.jsonl.xz", "--tasks", 2, "--max-tokens", 32)
+    assert only_env(cli("eval", "math", *options, *model, "--out", tmp_path, "--json"))["finished"] == 2
+
+
 def test_a_wrong_model_name_stops_the_run(model, tmp_path):
     assert "does not exist" in cli("eval", "sokoban", *model, "--model", "other", "--out", tmp_path, code=2).stderr

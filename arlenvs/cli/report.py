@@ -56,6 +56,7 @@ def _rows(env: Json, samples: int) -> Iterator[tuple[str, str]]:
         yield "success", f"{_percent(env['success'])}  95% interval"
         yield "score", _share(env["score"])
         yield from ((f"pass@{k}", f"{rate:.1%}") for k, rate in env["pass_at_k"].items())
+        yield from ((f"maj@{k}", f"{rate:.1%}") for k, rate in env["maj_at_k"].items())
         yield "reward", f"{env['reward']:.2f}"
         yield "turns", f"{env['turns']:.1f}"
         yield "stop reasons", ", ".join(f"{reason} {count}" for reason, count in env["stop_reasons"].items())

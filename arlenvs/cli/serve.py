@@ -29,6 +29,24 @@ def webshop(
     _serve("The shop", create_app(Visits(), env), host, port)
 
 
+@app.command("sandbox")
+def sandbox(
+    backend: Annotated[str, typer.Option("--sandbox", help="local, docker, docker:IMAGE or unsafe.")] = "local",
+    host: Host = "127.0.0.1",
+    port: Port = 8080,
+) -> None:
+    """Run Python for trainers that speak Sandbox Fusion's or ARLArena's protocol."""
+    from arlenvs.sandbox import open_sandbox
+
+    try:
+        from arlenvs.sandbox.server import LIMITS, create_app
+    except ImportError:
+        raise MissingExtraError("arlenvs serve", "serve") from None
+    chosen = open_sandbox(backend)
+    chosen.run("")  # a backend that cannot work should say so now
+    _serve("The sandbox", create_app(chosen), host, port, limits=LIMITS)
+
+
 def _serve(what: str, site: Any, host: str, port: int, **more: Any) -> None:
     try:
         from arlenvs.net.server import serve

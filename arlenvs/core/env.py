@@ -44,6 +44,9 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     # Whether `load_tasks` reads `self.data`. If not, `data=` is refused, so that no report names unread data.
     reads_data: ClassVar[bool] = False
 
+    # Keys that join every info, for a prompt that must know how the environment was set up.
+    fixed_info: Mapping[str, Any] = {}
+
     def __init__(self, **options: Any) -> None:
         self._class_id = registry.id_of(type(self))
         self.options = self.options_type.parse(options, self._class_id)
@@ -281,6 +284,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
             "success": bool(step.success),
             "score": float(step.success if step.score is None else step.score),
             "valid": bool(step.valid),
+            **self.fixed_info,
         }
         if step.actions is not None:
             info["actions"] = list(step.actions)

@@ -92,7 +92,7 @@ class Prompt:
         fields = self.fields(view)
         templates = self.style.templates
         if templates is None:
-            return f"{fill_paragraphs(self.template, fields)}\n\n{self.how_to_reply()}"
+            return f"{fill_paragraphs(self.template, fields)}\n\n{self.how_to_reply()}".rstrip()
         text = templates.main if view.past else templates.first or templates.main
         if self.style.images:
             text = templates.visual or text

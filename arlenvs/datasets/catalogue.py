@@ -42,13 +42,20 @@ def _boxoban_file(path: str, sha256: str | None = None) -> Download:
 
 def _webshop(size: str, about: str, **checksums: str) -> Dataset:
     # A community mirror, since the authors' own links are reported to fail.
-    mirror = "https://huggingface.co/datasets/YWZBrandon/webshop-data/resolve/ce990fff5aee388db2706f07820c578ab68e0453"
+    mirror = f"{_HUB}/YWZBrandon/webshop-data/resolve/ce990fff5aee388db2706f07820c578ab68e0453"
     checksums["items_human_ins"] = "cf78667548a71786e1d9049c24b802e48e1084ad4bb021cae56ce1f6d96954a3"
     files = tuple(Download(f"{mirror}/{name}.json", f"{name}.json", sha256) for name, sha256 in checksums.items())
     name, credit = f"webshop-{size}", "WebShop (Yao et al., 2022), MIT"
     return Dataset(name, "webshop", about, credit, Entry(name, files), alias=f"official-{size}")
 
 
+def _math(name: str, about: str, credit: str, *urls: str, alias: str | None = None) -> Dataset:
+    files = tuple(Download(url, url.rpartition("/")[2]) for url in urls)
+    return Dataset(name, "math", about, credit, Entry(name, files), alias)
+
+
+_HUB = "https://huggingface.co/datasets"
+_AIME_CREDIT = "Mathematical Association of America"
 _BOXOBAN_CREDIT = "Boxoban (Guez et al., 2018), Apache-2.0"
 _BOXOBAN_ARCHIVE = Entry(
     "boxoban", (Download("https://github.com/google-deepmind/boxoban-levels/archive/78011d8c.zip", "boxoban.zip"),)
@@ -103,6 +110,50 @@ CATALOGUE = (
         "all 1.18 million products, 5.7 GB",
         items_shuffle="2ef591d65df3af89e972ab72468eb82cbf124d876552d9f3678667edd620a6c8",
         items_ins_v2="1d36af476bdb8f82a5da62bd8acdabe54cd8de2fa84010d37da5c4890feb447e",
+    ),
+    _math(
+        "math-levels-3-5",
+        "MATH levels 3-5, as SimpleRL-Zoo has it",
+        "Hendrycks et al., 2021; Zeng et al., 2025",
+        *(
+            f"{_HUB}/hkust-nlp/SimpleRL-Zoo-Data/resolve/main/simplelr_qwen_level3to5/{split}.parquet"
+            for split in ("train", "test")
+        ),
+        alias="official",
+    ),
+    _math(
+        "gsm8k",
+        "grade-school word problems",
+        "Cobbe et al., 2021; MIT",
+        *(
+            f"https://raw.githubusercontent.com/openai/grade-school-math/3101c7d/grade_school_math/data/{split}.jsonl"
+            for split in ("train", "test")
+        ),
+    ),
+    _math(
+        "math-500",
+        "500 MATH test problems",
+        "Hendrycks et al., 2021; Lightman et al., 2023",
+        f"{_HUB}/HuggingFaceH4/MATH-500/resolve/main/test.jsonl",
+    ),
+    _math(
+        "aime-2024",
+        "30 competition problems",
+        _AIME_CREDIT,
+        f"{_HUB}/BytedTsinghua-SIA/AIME-2024/resolve/main/data/aime-2024.parquet",
+    ),
+    _math("aime-2025", "30 competition problems", _AIME_CREDIT, f"{_HUB}/math-ai/aime25/resolve/main/test.jsonl"),
+    _math(
+        "dapo-math",
+        "17,000 training problems",
+        "BytedTsinghua-SIA",
+        f"{_HUB}/BytedTsinghua-SIA/DAPO-Math-17k/resolve/main/data/dapo-math-17k.parquet",
+    ),
+    _math(
+        "deepscaler",
+        "40,000 training problems",
+        "Agentica",
+        f"{_HUB}/agentica-org/DeepScaleR-Preview-Dataset/resolve/main/deepscaler.json",
     ),
 )
 

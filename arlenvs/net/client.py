@@ -4,8 +4,10 @@ import asyncio
 import base64
 import itertools
 import json
+import os
 import re
 import ssl
+import time
 import urllib.request
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
@@ -18,6 +20,7 @@ from arlenvs.net.retry import RequestError, Retries
 
 T = TypeVar("T")
 
+_JSON = {"content-type": "application/json", "user-agent": "arlenvs"}
 _CONNECT_SECONDS = 10.0
 _GARBLED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _STATUS_IN_BODY = re.compile(r'"error".*"code":\s*"?([45]\d\d)\b', re.DOTALL)
@@ -37,7 +40,7 @@ class AsyncClient:
     """
 
     def __init__(self, server: httpx.URL, headers: Mapping[str, str], timeout: float, retries: Retries) -> None:
-        self._headers = {"content-type": "application/json", "user-agent": "arlenvs", **_login(server), **headers}
+        self._headers = {**_JSON, **_login(server), **headers}
         self._proxy = _proxy_for(server)
         self._timeout = timeout
         self._retries = retries
@@ -100,6 +103,38 @@ class AsyncClient:
             live = {other: pool for other, pool in self._pools.items() if not other.is_closed()}
             self._pools = live | {loop: _Pool([], asyncio.Lock())}
         return self._pools[loop]
+
+
+class SyncClient:
+    """Posts JSON to one server, from any number of threads."""
+
+    def __init__(self, server: httpx.URL, retries: Retries) -> None:
+        self._proxy = _proxy_for(server)
+        self._retries = retries
+        self._idle: dict[int, list[httpx.Client]] = {}  # by process, since a forked one needs its own connections
+
+    def post(self, url: str, body: object, read: Callable[[Any], T], timeout: float) -> T:
+        """As `AsyncClient.post`."""
+        content = json.dumps(body).encode()
+        attempts = itertools.count()
+        while True:
+            try:
+                return _read_answer(url, self._try(url, content, timeout), read)
+            except RequestError as error:
+                time.sleep(self._retries.wait_after(error, next(attempts)))
+
+    def _try(self, url: str, content: bytes, timeout: float) -> httpx.Response:
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            client = idle.pop()
+        except IndexError:
+            client = httpx.Client(headers=_JSON, verify=_certificates(), proxy=self._proxy, trust_env=False)
+        try:
+            return client.post(url, content=content, timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS))
+        except httpx.RequestError as error:
+            raise RequestError.unanswered(url, error) from None
+        finally:
+            idle.append(client)
 
 
 def _read_answer(url: str, response: httpx.Response, read: Callable[[Any], T]) -> T:

@@ -103,7 +103,8 @@ def plan_env(
         "tasks": len(indices),
         "stand_in": env.stands_in and env.data == "builtin",
         "skipped": env.skipped(),
-        "given_options": dict(options),
+        # Not the neutral ones, since a service's address may hold its token.
+        "given_options": {key: value for key, value in options.items() if key not in env.options.neutral},
         "given_chat": dict(chat_options),
         "departures": departures(chat, policy_settings),
         "note": part.note,

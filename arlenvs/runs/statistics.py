@@ -60,6 +60,20 @@ def pass_at_k(successes: Floats, tasks: Keys, k: int) -> float | None:
     return float(1 - all_lose.mean())
 
 
+def majority(successes: Floats, tasks: Keys, answers: Keys) -> float:
+    """The share of tasks whose commonest answer is right. A tie is shared, and the answer 0 casts no vote."""
+    voted = answers != 0
+    groups, group_of, votes = np.unique(
+        np.stack([tasks, answers])[:, voted], axis=1, return_inverse=True, return_counts=True
+    )
+    right = np.bincount(group_of.ravel(), successes[voted]) / votes
+    task_of = np.unique(groups[0], return_inverse=True)[1]
+    most = np.zeros(task_of.max() + 1, votes.dtype)
+    np.maximum.at(most, task_of, votes)
+    leads = votes == most[task_of]
+    return float((np.bincount(task_of, right * leads) / np.bincount(task_of, leads)).sum() / len(np.unique(tasks)))
+
+
 def _clustered(values: Floats, clusters: Keys) -> tuple[float, float, int]:
     """The mean, its cluster-robust variance, and the number of clusters."""
     mean = float(values.mean())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arlenvs.runs.manifest import FORMAT, EnvRecord, Manifest
-from arlenvs.runs.statistics import bounded_mean, pass_at_k
+from arlenvs.runs.statistics import bounded_mean, majority, pass_at_k
 from arlenvs.runs.tally import Tally
 
 OUTCOMES = ("success", "score")
@@ -60,6 +60,9 @@ def _environment(record: EnvRecord, tally: Tally, samples: int) -> dict[str, Any
         **{name: bounded_mean(tally.outcome(name), tally.clusters) if finished else None for name in OUTCOMES},
         "bounds": bounds if missing else None,
         "pass_at_k": _pass_at_each_k(tally, samples),
+        "maj_at_k": {str(samples): majority(tally.outcome("success"), tally.tasks, tally.answers)}
+        if samples > 1 and tally.answers.any()
+        else {},
         "reward": per("reward", finished),
         "turns": per("turns", finished),
         "valid_format": per("format_valid", totals["turns"]),

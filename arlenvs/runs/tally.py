@@ -21,6 +21,7 @@ class Tally:
     def __init__(self) -> None:
         self._tasks, self._clusters, self._tag_sets = array("q"), array("q"), array("i")
         self._outcomes = {"success": array("d"), "score": array("d")}
+        self._answers = array("q")  # 0 where none was submitted
         self._finished = _KeySet()
         self.failed: set[int] = set()  # ended in an error, and not finished since
         self.tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
@@ -51,6 +52,8 @@ class Tally:
         metrics = {
             name: float(value) for name, value in record.get("info", {}).get("metrics", {}).items() if value is not None
         }
+        submitted = record.get("info", {}).get("submitted")
+        self._answers.append(0 if submitted is None else stable_hash("".join(str(submitted).split())))
         self._finished.add(key)
         self.failed.discard(key)
         self._tasks.append(stable_hash(record["task_id"]))
@@ -71,6 +74,10 @@ class Tally:
     @property
     def tasks(self) -> Keys:
         return np.array(self._tasks)
+
+    @property
+    def answers(self) -> Keys:
+        return np.array(self._answers)
 
     @property
     def clusters(self) -> Keys:

@@ -5,7 +5,17 @@ from importlib import import_module
 
 from benchmarks.measure import SkippedError
 
-BENCHMARKS = ("startup", "sokoban", "endpoint", "long_run", "alfworld", "webshop", "webshop_quality", "webshop_large")
+BENCHMARKS = (
+    "startup",
+    "sokoban",
+    "endpoint",
+    "long_run",
+    "alfworld",
+    "webshop",
+    "webshop_quality",
+    "webshop_large",
+    "math_tools",
+)
 
 
 def main(names: list[str]) -> int:

@@ -34,3 +34,11 @@ environments:
     note: >-
       Each of the paper's workers shuffles the goals in its own way, so it scores on a random sample of
       them all, most of which were trained on. This plays the original's first 500.
+
+  math:
+    options: {data: aime-2024, max_turns: 5, time_limit: 10}
+    chat: {history: all, think: optional}
+    sampling: {top_p: 0.7, top_k: null, max_tokens: 4096}
+    note: >-
+      The prompt is ours, not the paper's, and results come in messages of their own. The paper draws 4
+      samples, and caps a whole episode at 8,192 tokens.

@@ -1,0 +1,149 @@
+"""Math with a code interpreter, as an environment."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from arlenvs.core.env import Env
+from arlenvs.core.options import Options
+from arlenvs.core.steps import Advice, Start, Step
+from arlenvs.core.tasks import Task
+from arlenvs.datasets.catalogue import locate
+from arlenvs.envs.math import interpreter
+from arlenvs.envs.math.builtin import SPLIT_SIZES, builtin_problem, builtin_tasks, program_for
+from arlenvs.envs.math.grader import MAX_ANSWER_CHARS, verdict
+from arlenvs.envs.math.latex import BOX, last_box
+from arlenvs.envs.math.problem_files import ProblemSet, load_problems, split_files
+from arlenvs.envs.math.prompt import MathPrompt
+from arlenvs.sandbox import Limits, Result, open_sandbox
+
+_VOID = "The reply has neither a complete code block nor a boxed answer."
+_SLEEP_PER_CPU_SECOND = 3
+
+
+class MathOptions(Options):
+    sandbox: str = Field("local", description="local, docker, a server's URL, or unsafe")
+    interpreter: bool = Field(True, description="run code; with false and max_turns=1 it is plain math")
+    stateful: bool = Field(False, description="keep variables between turns")
+    time_limit: float = Field(3, gt=0, le=300, description="CPU seconds for a block")
+    memory_mb: int = Field(1024, ge=16, description="memory for a block")
+    problem_column: str | None = Field(None, description="where the usual names do not fit")
+    answer_column: str | None = Field(None, description="where the usual names do not fit")
+
+    neutral = ("sandbox", "problem_column", "answer_column")  # the columns count through the fingerprint
+
+
+class State(NamedTuple):
+    blocks: tuple[str, ...] = ()  # those that ran cleanly, which a stateful interpreter runs again
+    calls: int = 0
+    timeouts: int = 0
+    grader_timeouts: int = 0
+    printed: str = ""  # the start of the last clean output, for the expert
+
+
+class MathEnv(Env[State]):
+    """Solve a math problem by running Python, and box the answer."""
+
+    options_type = MathOptions
+    options: MathOptions
+    prompt = MathPrompt
+    stands_in = reads_data = True
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        kind = "stateful" if self.options.stateful else "fresh"
+        self.fixed_info = {"interpreter": kind if self.options.interpreter else "none"}
+        self._sandbox = open_sandbox(self.options.sandbox) if self.options.interpreter else None
+
+    @cached_property
+    def _files(self) -> dict[str, tuple[Path, ...]] | None:
+        return None if self.data == "builtin" else split_files(locate("math", self.data)[0])
+
+    def _problems(self, split: str) -> ProblemSet:
+        assert self._files
+        prefix = "problem/" if split == "all" else f"{split}/"
+        return load_problems(self._files[split], prefix, self.options.problem_column, self.options.answer_column)
+
+    def default_max_turns(self) -> int:
+        return 5
+
+    def list_splits(self) -> Sequence[str]:
+        return list(self._files or SPLIT_SIZES)
+
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        return self._problems(split).tasks if self._files else builtin_tasks(split)
+
+    def skipped(self) -> Mapping[str, int]:
+        return self._problems(self.split).skipped if self._files else {}
+
+    def data_fingerprint(self) -> str:
+        return self._problems(self.split).fingerprint if self._files else "builtin-1"
+
+    def start(self, task: Task) -> Start[State]:
+        self._problem = task.data if self._files else builtin_problem(*task.data)
+        return Start(State(), self._problem.text, self._problem.text)
+
+    def transition(self, state: State, command: str) -> Step[State]:
+        kept, code = interpreter.split_command(command) if self._sandbox else (command, None)
+        observation = printed = ""
+        if code is not None:
+            result, observation = self._run(state, code)
+            printed, clean = result.stdout, result.status == "ok"
+            state = State(
+                (*state.blocks, code) if clean else state.blocks,
+                state.calls + 1,
+                state.timeouts + (result.status == "timeout"),
+                printed=printed[:MAX_ANSWER_CHARS] if clean else "",
+            )
+        if BOX not in kept and BOX not in printed:
+            return (
+                Step(state, observation)
+                if code is not None
+                else Step(state, _VOID, done=True, valid=False, stop_reason="void")
+            )
+        answer = (last_box(printed if BOX in printed else kept) or "").strip()
+        right = verdict(answer, self._problem.gold)
+        state = state._replace(grader_timeouts=int(right is None))
+        return Step(
+            state, observation, float(bool(right)), True, bool(right), submitted=answer[:MAX_ANSWER_CHARS] or None
+        )
+
+    def metrics(self) -> Mapping[str, float]:
+        state = self.state
+        clean = {"clean_call_share": len(state.blocks) / state.calls} if state.calls else {}
+        return {"calls": state.calls, **clean, "timeouts": state.timeouts, "grader_timeouts": state.grader_timeouts}
+
+    def solve(self) -> list[str] | None:
+        if self.info.get("stop_reason") in ("done", "void"):
+            return [] if self.info["success"] else None
+        return [f"{BOX}{self._problem.gold}}}"]
+
+    def distance(self) -> float:
+        plan = self.solve()
+        return math.inf if plan is None else len(plan)
+
+    def has(self, hook: Literal["solve", "expert", "picture"]) -> bool:
+        return self._files is None and self.options.interpreter if hook == "expert" else super().has(hook)
+
+    def expert(self) -> Advice | None:
+        info, state = self.info, self.state
+        found = program_for(info["instruction"]) if self.has("expert") and "stop_reason" not in info else None
+        if found is None:
+            return None
+        plan, code = found
+        if state.printed and state.blocks[-1] == f"{code}\nprint(answer)":
+            return Advice(f"{BOX}{state.printed.strip()}}}", f"The program printed {state.printed.strip()}.")
+        ending = "print" if self.max_turns - info["turn"] > 1 else "final_answer"
+        return Advice(f"```python\n{code}\n{ending}(answer)\n```", plan)
+
+    def _run(self, state: State, code: str) -> tuple[Result, str]:
+        assert self._sandbox
+        blocks = (*state.blocks, code) if self.options.stateful else (code,)
+        seconds = self.options.time_limit * len(blocks)
+        limits = Limits(seconds, _SLEEP_PER_CPU_SECOND * seconds, self.options.memory_mb)
+        result = self._sandbox.run(interpreter.program(blocks), limits)
+        return result, interpreter.observation(result, limits)

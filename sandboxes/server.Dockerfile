@@ -1,0 +1,7 @@
+# `arlenvs serve`. Build it from the top of the repository.
+FROM python:3.12-slim
+COPY pyproject.toml README.md LICENSE /src/
+COPY arlenvs /src/arlenvs
+RUN pip install --no-cache-dir "/src[serve]" && rm -r /src
+USER 65534:65534
+ENTRYPOINT ["arlenvs", "serve"]
