@@ -56,7 +56,9 @@ class Guard:
         if headers.get("sec-fetch-site") in ("cross-site", "same-site") or (
             origin and origin.partition("://")[2] != host
         ):
-            raise _RefusedError(403, "Requests from other sites are refused.")
+            raise _RefusedError(
+                403, "Requests from other sites are refused. To visit, paste the address into the address bar."
+            )
         if self._active > self._limits.requests:
             raise _RefusedError(503, "The server is busy. Try again shortly.")
         if self._token is None:

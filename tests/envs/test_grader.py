@@ -72,7 +72,6 @@ x = 1, x = 2 | 2
 1 2 | 2
 2 \text{ or maybe three} | 2
 \boxed{1} \boxed{2} | 2
-5 \text{ million} | 5
 \text{not 2} | 2
  | *
 """

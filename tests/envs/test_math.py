@@ -206,12 +206,9 @@ def test_every_real_gold_wins(reference):
 
 @pytest.mark.slow
 def test_recorded_programs_print_what_they_printed(reference):
-    differing = {}
     for row in read_jsonl(reference / "math/gsm8k_code_transcripts_300.jsonl.xz"):
-        code, recorded = re.search(
-            r"```python\n(.*?)\n```\s*```output\n(.*?)\n?```", row["transcript"], re.DOTALL
-        ).groups()
-        result = open_sandbox().run(code)
-        if result.stdout.strip() != recorded.strip():
-            differing[row["id"]] = recorded, result.stdout, result.stderr[-100:]
-    assert differing == {}
+        result = open_sandbox().run(re.search(r"```python\n(.*?)\n```", row["transcript"], re.DOTALL)[1])
+        if recorded := re.search(r"```output\n(.*?)```", row["transcript"], re.DOTALL):
+            assert result.stdout.strip() == recorded[1].strip()
+        else:
+            assert "SyntaxError" in result.stderr

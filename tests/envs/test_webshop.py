@@ -161,6 +161,15 @@ def test_the_builtin_catalogue_is_large_split_by_product_and_all_winnable():
         assert wins(env, env.solve())
 
 
+def test_builtin_splits_share_no_request():
+    def requests(split):
+        env = webshop(split=split)
+        return {env.reset(options={"task": task})[1]["instruction"].partition(",")[0] for task in env.tasks}
+
+    train, validation, test = map(requests, ("train", "validation", "test"))
+    assert train & test == train & validation == validation & test == set()
+
+
 def test_the_expert_wins_the_builtin_test_split_where_not_reading_does_not():
     env, careful, hasty = webshop(split="test"), 0, 0
     for task in env.tasks:
@@ -175,7 +184,7 @@ def test_the_expert_wins_the_builtin_test_split_where_not_reading_does_not():
             info = env.step(command)[-1]
         careful += info["success"]
     assert careful >= 0.95 * len(env.tasks)
-    assert hasty <= 0.85 * len(env.tasks)
+    assert hasty <= 0.6 * len(env.tasks)
 
 
 @given(st.integers(0, 999), st.integers(0, 12))
@@ -282,9 +291,13 @@ def test_compression_layout_and_encoding_change_nothing(folder):
         (lambda f: (f / "items_human_ins.json").unlink(), r"no human instructions.*items_human_ins\.json"),
         (lambda f: (f / "items_ins_v2.json").write_text('{"OTHER": {}}'), "describes none of the products"),
         (lambda f: (f / "items_ins_v2.json").write_text("[]"), r"items_ins_v2\.json, line 1"),
-        (lambda f: (f / "items_ins_v2.json").write_text('{"EX00000001": 3}'), "product 1"),
+        (
+            lambda f: (f / "items_ins_v2.json").write_text('{"EX00000001": 3}'),
+            "items_ins_v2 file's record of EX00000001",
+        ),
+        (lambda f: (f / "items_ins_v2.json").write_text('{"EX00000001": {"attributes": "ab"}}'), "must be a list"),
         (lambda f: (f / "items_shuffle.json").write_text('[{"asin": "A", "na'), r"items_shuffle\.json, line 1"),
-        (lambda f: (f / "items_shuffle.json").write_text("[]"), "none of the products"),
+        (lambda f: (f / "items_shuffle.json").write_text("[]"), "has no products"),
         (lambda f: edit_products(f, lambda items: items[1].pop("name")), "product 2.*no 'name'"),
         (lambda f: shutil.copy(f / "items_shuffle.json", f / "items_shuffle_1000.json"), "several catalogues"),
     ],

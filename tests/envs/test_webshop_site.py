@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -127,6 +129,21 @@ def test_the_browser_plays_odd_options_and_gives_screenshots(nasty_shop, chromiu
         pictures.append(env.render())
     assert env.snapshot() == text.snapshot()
     assert (pictures[0].shape, len({picture.tobytes() for picture in pictures})) == ((768, 1024, 3), 6)
+
+
+def test_the_browser_outlasts_ctrl_c_and_its_own_crash(chromium):
+    script = """
+import os, signal, psutil, gymnasium, arlenvs
+signal.signal(signal.SIGINT, lambda *_: None)
+env = gymnasium.make("arlenvs/WebShop-v0", data="builtin", browser=True)
+env.reset()
+os.killpg(0, signal.SIGINT)
+print("Page 1" in env.step("search[stools]")[0])
+psutil.Process().children()[0].children()[0].kill()
+print("Page 2" in env.step("click[next >]")[0])"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], start_new_session=True, timeout=300) == b"True\nTrue\n"
+    )
 
 
 def test_an_evaluation_with_screenshots(chromium):

@@ -36,7 +36,8 @@ isolating = pytest.mark.parametrize("sandbox", ["local", "landlock", "remote", D
 
 
 def test_code_runs_as_a_script_does(sandbox):
-    code = "import numpy, sympy, sys\nprint(__name__, sympy.factorint(12), numpy.ones(2) @ numpy.ones(2), input(), open('a/b').read())"
+    code = "import numpy, sympy, sys\n"
+    code += "print(__name__, sympy.factorint(12), numpy.ones(2) @ numpy.ones(2), input(), open('a/b').read())"
     result = sandbox.run(
         f"{code}\nopen('out', 'w').write('é')", stdin="hi\n", files={"a/b": b"x"}, fetch=["out", "none"]
     )
@@ -105,7 +106,8 @@ def test_disk_is_limited(sandbox, size):
 
 
 def test_threads_are_limited(sandbox):
-    code = "import threading, time\nthreading.stack_size(1 << 16)\nfor _ in range(100): threading.Thread(target=time.sleep, args=[5]).start()"
+    code = "import threading, time\nthreading.stack_size(1 << 16)\n"
+    code += "for _ in range(100): threading.Thread(target=time.sleep, args=[5]).start()"
     assert sandbox.run(code, Limits(memory_mb=4096)).status == "error"
 
 
@@ -176,7 +178,10 @@ def test_a_worker_that_dies_in_a_call_is_replaced():
     pool.close()
 
 
-OWNER = "from arlenvs.sandbox import *; s = open_sandbox({!r}); s.run(''); print(flush=True); s.run('while 1: pass', Limits(200))"
+OWNER = """
+from arlenvs.sandbox import *
+print(open_sandbox({0!r}).run("").stdout, flush=True)
+open_sandbox({0!r}).run("while True: pass", Limits(200))"""
 
 
 def test_nothing_outlives_an_owner_that_is_killed():
@@ -213,7 +218,8 @@ import os
 from arlenvs.sandbox import open_sandbox
 open_sandbox().run("")
 child = os.fork()
-print(open_sandbox().run("import os; print(os.getuid() != 0, os.path.exists({str(tmp_path)!r}))").stdout, end="", flush=True)
+code = "import os; print(os.getuid() != 0, os.path.exists({str(tmp_path)!r}))"
+print(open_sandbox().run(code).stdout, end="", flush=True)
 os.wait() if child else os._exit(0)"""
     as_user = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
     assert subprocess.check_output([*as_user, sys.executable, "-c", script], text=True) == "True False\n" * 2

@@ -60,7 +60,13 @@ def _parse(text: str) -> Any:
     found = parse(
         f"\\boxed{{{text}}}", config, fallback_mode="no_fallback", extraction_mode="first_match", parsing_timeout=None
     )
-    return found[0] if found else None
+    if not found:
+        return None
+    # The parser reads `i` as a variable, and gives variables other assumptions when it stands alone.
+    symbols = getattr(found[0], "free_symbols", ())
+    if any(symbol.name == "i" for symbol in symbols):
+        return found[0].xreplace({s: sympy.I if s.name == "i" else sympy.Symbol(s.name, real=True) for s in symbols})
+    return found[0]
 
 
 def _lists_more(answer_text: str, gold_text: str, answer: Any) -> bool:

@@ -4,6 +4,8 @@ import hashlib
 import random
 from array import array
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,15 @@ from arlenvs.core.hashing import stable_hash
 from arlenvs.envs.webshop.goals import count_goals, goal_options
 from arlenvs.envs.webshop.matching import attribute_hits, plainly_met, winning_clicks
 from arlenvs.envs.webshop.nouns import is_in_table
-from arlenvs.envs.webshop.product import Product, Wish, human_wishes, is_listed, read_product, synthetic_wishes
+from arlenvs.envs.webshop.product import (
+    Product,
+    Wish,
+    attributes_of,
+    human_wishes,
+    is_listed,
+    read_product,
+    synthetic_wishes,
+)
 from arlenvs.envs.webshop.sources import Listing, Source
 from arlenvs.retrieval.arrays import writing_records
 from arlenvs.retrieval.bm25_builder import Bm25Builder
@@ -39,7 +49,7 @@ def build(source: Source, folder: Path) -> dict[str, Any]:
             product, wishes = _read(listing)
             for kind, own in wishes.items():
                 goals[kind].add(len(columns.asins), product, own)
-            columns.add(product)
+            columns.add(product, listing.family or asin)
             index.add(product.document)
             write([product, wishes])
     index.finish(columns.save(folder))
@@ -52,17 +62,28 @@ def build(source: Source, folder: Path) -> dict[str, Any]:
 
 
 def _read(listing: Listing) -> tuple[Product, dict[str, list[Wish]]]:
-    try:
-        product = read_product(listing.item, listing.details)
-        wishes = {"synthetic": synthetic_wishes(listing.details), "human": human_wishes(listing.human)}
-        if any(count_goals(product, wish) > _MOST_GOALS_OF_A_PRODUCT for wish in wishes["synthetic"]):
+    asin = listing.item["asin"]
+    with _blaming(f"The items_ins_v2 file's record of {asin}"):
+        attributes, synthetic = attributes_of(listing.details), synthetic_wishes(listing.details)
+    with _blaming(f"The items_human_ins file's record of {asin}"):
+        human = human_wishes(listing.human)
+    with _blaming(f"{listing.where} ({asin})"):
+        product = read_product(listing.item, attributes)
+        if any(count_goals(product, wish) > _MOST_GOALS_OF_A_PRODUCT for wish in synthetic):
             raise ValueError(f"its options make over {_MOST_GOALS_OF_A_PRODUCT:,} goals")
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        problem = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise DataError(
-            f"{listing.where}: cannot read {listing.item['asin']} or its instructions: {problem}."
-        ) from None
-    return product, wishes
+    return product, {"synthetic": synthetic, "human": human}
+
+
+@contextmanager
+def _blaming(record: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise DataError(f"{record} has no {error}.") from None
+    except ValueError as error:
+        raise DataError(f"{record} cannot be read: {error}.") from None
+    except (TypeError, AttributeError):
+        raise DataError(f"{record} is not in the form of WebShop's own files.") from None
 
 
 class _Columns:
@@ -79,13 +100,13 @@ class _Columns:
             "lots": array("b"),
         }
 
-    def add(self, product: Product) -> None:
+    def add(self, product: Product, family: str) -> None:
         self.asins[product.asin] = None
         self.titles_in_table += is_in_table(product.title)
         self._arrays["prices"].extend([*product.prices, np.nan][:2])
         self._arrays["categories"].append(self.categories.setdefault(product.category, len(self.categories)))
         self._arrays["queries"].append(stable_hash(product.query))
-        self._arrays["lots"].append(stable_hash(product.asin) % 10)  # for splits by product
+        self._arrays["lots"].append(stable_hash(family) % 10)  # for splits by product
 
     def save(self, folder: Path) -> Any:
         """Returns each product's place in the order of asins."""

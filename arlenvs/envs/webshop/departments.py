@@ -8,7 +8,7 @@ class Department(NamedTuple):
     name: str
     kinds: list[str]
     in_title: list[str]  # five qualities
-    in_description: list[str]  # three
+    in_description: list[str]  # six
     in_features: list[str]  # four; search does not see them
     options: dict[str, list[str]]
     typical_price: float
@@ -27,7 +27,7 @@ DEPARTMENTS = (
         "fashion", "Clothing", 35,
         "jackets, hoodies, trousers, shorts, sweaters, dresses, pyjamas, vests",
         "slim fit, fleece lined, hand stitched, extra roomy, retro style",
-        "organic cotton, merino wool, recycled polyester",
+        "organic cotton, merino wool, recycled polyester, bamboo viscose, irish linen, brushed flannel",
         "machine washable, wrinkle resistant, hidden pockets, reflective trim",
         color=_COLOURS, size="petite, small, medium, large, tall",
     ),
@@ -35,7 +35,7 @@ DEPARTMENTS = (
         "garden", "Home & Garden", 120,
         "bookcases, stools, benches, planters, wardrobes, desks, mirrors, lanterns",
         "space saving, wall mounted, heavy duty, farmhouse look, hand painted",
-        "solid oak, woven rattan, powder coated",
+        "solid oak, woven rattan, powder coated, reclaimed pine, tempered glass, cast iron",
         "quick assembly, weather proof, felt pads, rounded corners",
         color=_COLOURS, width="narrow, regular, wide, oversize",
     ),
@@ -43,7 +43,7 @@ DEPARTMENTS = (
         "electronics", "Electronics", 70,
         "headphones, speakers, keyboards, webcams, routers, projectors, microphones, chargers",
         "travel ready, studio grade, ultra compact, voice controlled, dual band",
-        "aluminium casing, braided cable, touch panel",
+        "aluminium casing, braided cable, touch panel, magnetic dock, rubber feet, backlit dial",
         "splash proof, low latency, auto sleep, spare battery",
         color=_COLOURS, plug="american, british, european, australian",
     ),
@@ -51,7 +51,7 @@ DEPARTMENTS = (
         "beauty", "Beauty", 18,
         "shampoos, conditioners, cleansers, moisturisers, serums, soaps, deodorants, sunscreens",
         "extra gentle, fast absorbing, deep hydrating, salon strength, overnight repair",
-        "shea butter, aloe vera, argan oil",
+        "shea butter, aloe vera, argan oil, sea minerals, oat milk, witch hazel",
         "cruelty free, refillable bottle, dermatologist tested, vegan formula",
         scent="unscented, jasmine, cedar, vanilla, coconut, bergamot, juniper", volume="50 ml, 125 ml, 300 ml, 750 ml",
     ),
@@ -59,7 +59,7 @@ DEPARTMENTS = (
         "grocery", "Grocery", 12,
         "crackers, granolas, biscuits, noodles, pretzels, sauces, teas, soups",
         "small batch, slow roasted, family recipe, high fibre, lightly salted",
-        "whole grain, fair trade, locally grown",
+        "whole grain, fair trade, locally grown, stone ground, wild harvested, oven baked",
         "gluten free, resealable pouch, kosher certified, reduced sugar",
         flavor="original, ginger, garlic, sesame, honey, chilli, cinnamon", count="2 pack, 6 pack, 12 pack, 24 pack",
     ),

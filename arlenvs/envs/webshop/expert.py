@@ -19,6 +19,7 @@ _SYNTHETIC = "Find me "
 
 class _Request(NamedTuple):
     query: str
+    kind: str
     qualities: list[str]
     options: dict[str, str]
     cap: float
@@ -41,6 +42,7 @@ def _understand(instruction: str) -> _Request:
     """Synthetic instructions have a fixed form. In free text, only the price is sure."""
     cap = _CAP.search(instruction)
     text = instruction[: cap.start()] if cap else instruction
+    kind = ""
     qualities: list[str] = []
     options: dict[str, str] = {}
     if text.startswith(_SYNTHETIC):
@@ -51,18 +53,21 @@ def _understand(instruction: str) -> _Request:
         # The head's last phrase runs a two-word quality into the kind of product.
         *leading, last = head.split(", ")
         qualities = [*leading, *([" ".join(last.split()[:2])] if len(last.split()) > 2 else [])]
+        kind = " ".join(last.split()[2:]) or last
         qualities += [phrase for tail in tails for phrase in tail.split(", ")]
         text = " ".join([wish, *options.values()])
-    return _Request(as_query(text) or "product", qualities, options, float(cap[1]) if cap else math.inf)
+    return _Request(as_query(text) or "product", kind, qualities, options, float(cap[1]) if cap else math.inf)
 
 
 def _choose(shop: Shop, state: State, request: _Request, turns_left: int) -> Advice:
     affordable = [number for number in listed(shop, state) if shop.product(number).prices[0] <= request.cap]
+    affordable.sort(key=lambda number: -_title_overlap(shop.product(number), request))
     for number in affordable:
         product = shop.product(number)
         if (number, "item") not in state.visited or _fault(product, number, state, request) is None:
             return _click(
-                product.asin.lower(), f"{product.asin} is the first result within the price that I have not ruled out."
+                product.asin.lower(),
+                f"{product.asin} is within the price, and has the closest title of those not ruled out.",
             )
     if len(results(shop, state)) > state.page_number * PAGE_SIZE and turns_left > len(request.options) + 2:
         return _click("next >", "Nothing on this page fits.")
@@ -71,6 +76,11 @@ def _choose(shop: Shop, state: State, request: _Request, turns_left: int) -> Adv
             shop.product(fallbacks[0]).asin.lower(), "Nothing fits in full, so I settle for the first result."
         )
     return _click("back to search", "There is nothing here.")
+
+
+def _title_overlap(product: Product, request: _Request) -> int:
+    title = set(terms(product.title))
+    return sum(title.issuperset(terms(phrase)) for phrase in (*request.qualities, request.kind))
 
 
 def _consider(product: Product, state: State, request: _Request, turns_left: int) -> Advice:

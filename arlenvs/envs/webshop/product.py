@@ -1,5 +1,6 @@
 """A product and what shoppers ask of it, read from the official files' records as the original reads them."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -48,7 +49,7 @@ def is_listed(asin: str) -> bool:
     return asin != "nan" and len(asin) <= _LONGEST_ASIN
 
 
-def read_product(item: Mapping[str, Any], details: Mapping[str, Any]) -> Product:
+def read_product(item: Mapping[str, Any], attributes: Sequence[str]) -> Product:
     bullets = item["small_description"] or ""
     options = {
         name.lower(): [choice["value"].strip().replace("/", " | ").lower() for choice in choices]
@@ -63,39 +64,49 @@ def read_product(item: Mapping[str, Any], details: Mapping[str, Any]) -> Product
         options=options,
         prices=_prices(item["pricing"]),
         category=_text(item["category"]),
-        query=item["query"].lower().strip(),
+        query=_text(item["query"]).lower().strip(),
         path=_text(item["product_category"]),
-        attributes=list(map(_text, details.get("attributes", ["DUMMY_ATTR"]))),
+        attributes=attributes,
     )
+
+
+def attributes_of(details: Mapping[str, Any]) -> list[str]:
+    return _texts(details, "attributes") if "attributes" in details else ["DUMMY_ATTR"]
 
 
 def synthetic_wishes(details: Mapping[str, Any]) -> list[Wish]:
     if details.get("instruction") is None or not details.get("instruction_attributes"):
         return []
-    return [Wish(_text(details["instruction"]), list(map(_text, details["instruction_attributes"])), None)]
+    return [Wish(_text(details["instruction"]), _texts(details, "instruction_attributes"), None)]
 
 
 def human_wishes(records: Sequence[Mapping[str, Any]]) -> list[Wish]:
     return [
         Wish(
             record["instruction"].strip("."),
-            list(map(_text, attributes)),
-            list(map(_text, record["instruction_options"])),
+            _texts(record, "instruction_attributes"),
+            _texts(record, "instruction_options"),
         )
         for record in records
-        if (attributes := record["instruction_attributes"])
+        if record["instruction_attributes"]
     ]
 
 
 def _prices(pricing: Any) -> list[float]:
     if isinstance(pricing, int | float):
-        return [float(pricing)]
+        return [float(pricing) if math.isfinite(pricing) else _UNLISTED_PRICE]
     if pricing and "$" not in pricing:
         raise ValueError(f"the price {pricing!r} has no $")
     return [float(re.sub(r"[^\d.]", "", piece)) for piece in (pricing or "").split("$")[1:3]] or [_UNLISTED_PRICE]
 
 
+def _texts(record: Mapping[str, Any], key: str) -> list[str]:
+    if not isinstance(record[key], list):
+        raise ValueError(f"{key} must be a list, not {record[key]!r:.40}")
+    return list(map(_text, record[key]))
+
+
 def _text(value: Any) -> str:
     if not isinstance(value, str | None):
-        raise TypeError(f"{value!r:.40} is not text")
+        raise ValueError(f"{value!r:.40} is not text")
     return value or ""

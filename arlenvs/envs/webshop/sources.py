@@ -23,6 +23,7 @@ class Listing(NamedTuple):
     item: Any
     details: Any
     human: Any
+    family: str = ""  # products of one family stay in one split
 
 
 class Source(NamedTuple):
@@ -40,7 +41,7 @@ def files_source(path: Path) -> Source:
 
 def _find_files(path: Path) -> tuple[Path, Path, Path | None]:
     folder = path if path.is_dir() else path.parent
-    names = list_folder(folder) if path.is_dir() else sorted(file.name for file in folder.iterdir())
+    names = list_folder(folder) if path.is_dir() else sorted(file.name for file in folder.iterdir() if file.is_file())
     found: dict[str, dict[str, Path]] = {"shuffle": {}, "ins_v2": {}, "human_ins": {}}
     for name in names:
         if match := _NAME.fullmatch(name.rpartition("/")[2]):
@@ -53,7 +54,7 @@ def _find_files(path: Path) -> tuple[Path, Path, Path | None]:
     }
     if not catalogues:
         raise DataError(
-            f"{path} has no items_shuffle*.json. Give the folder of WebShop's files, or data='official-1k'."
+            f"{path} has no items_shuffle*.json. Give the unpacked folder of WebShop's files, or data='official-1k'."
         )
     if len(catalogues) > 1:
         raise DataError(
@@ -72,7 +73,7 @@ def _find_files(path: Path) -> tuple[Path, Path, Path | None]:
 
 def _listings(products: Path, details_file: Path, human_file: Path | None) -> Iterator[Listing]:
     details, human = _by_asin(details_file), _by_asin(human_file) if human_file else {}
-    matched = False
+    matched, count = False, 0
     with progress_bar(f"Indexing {products.name}") as progress:
         for file in open_files(products):
             size = products.stat().st_size
@@ -89,6 +90,8 @@ def _listings(products: Path, details_file: Path, human_file: Path | None) -> It
                 if count % 1000 == 0:
                     done = file.stream.tell()
                     progress(done, size if done <= size else None)
+    if not count:
+        raise DataError(f"{products} has no products.")
     if not matched:
         raise DataError(f"{details_file} describes none of the products in {products}. The two must be of one set.")
 

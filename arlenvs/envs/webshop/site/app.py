@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 
 import jinja2
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -78,6 +79,10 @@ def create_app(visits: Visits, env: "WebshopEnv | None" = None) -> FastAPI:
     def error(request: Request, failure: HTTPException) -> Response:
         return _page(request, "error", failure.status_code, message=failure.detail)
 
+    @app.exception_handler(RequestValidationError)
+    def malformed(request: Request, failure: RequestValidationError) -> Response:
+        return _page(request, "error", 400, message="This address is not one of the shop's.")
+
     @app.get("/visit/{key}")
     def show(request: Request, key: str) -> Response:
         visit = visits.get(key)
@@ -98,7 +103,11 @@ def create_app(visits: Visits, env: "WebshopEnv | None" = None) -> FastAPI:
         fields = parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True)
         if len(fields) != 1 or fields[0][0] not in ("search", "click"):
             raise HTTPException(400, "Send one form field: search or click.")
-        await run_in_threadpool(visits.play, key, "{}[{}]".format(*fields[0]))
+        verb, argument = fields[0]
+        # A person may type brackets, which a command cannot hold and search ignores.
+        await run_in_threadpool(
+            visits.play, key, f"{verb}[{argument.replace('[', ' ') if verb == 'search' else argument}]"
+        )
         return RedirectResponse(f"{_root(request)}/visit/{key}", 303)
 
     @app.get("/visit/{key}/info")

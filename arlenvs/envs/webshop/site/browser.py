@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import io
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -39,6 +40,7 @@ _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-sta
 # The site is all that it needs, so every other name is made to fail at once.
 _FLAGS = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 _INSTALL = "Install it ('apt-get install chromium' or 'playwright install chromium'), or give its path as chromium=."
+_UNTYPABLE = re.compile(r"[\x00\r\ud800-\udfff]")  # no form can carry these
 _FIND_BUTTON = "name => [...document.querySelectorAll('button[name=click]')].find(button => button.value === name)"
 
 
@@ -47,13 +49,17 @@ class Browser:
         self._visits, self._owner = Visits(), os.getpid()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="arlenvs-browser", daemon=True).start()
-        self._call(self._start(program))
+        try:
+            self._call(self._start(program))
+        except BaseException:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            raise
         atexit.register(self._close)
 
     def play(self, env: "WebshopEnv", command: str) -> rules.State:
         """The state that the site reaches when a valid command is typed or clicked."""
         verb, argument = rules.parse(command)
-        if not argument.isprintable():  # no form can carry it
+        if _UNTYPABLE.search(argument) or argument.endswith("["):
             env.step(command)
             return env.state
 
@@ -85,16 +91,19 @@ class Browser:
             await self._launch()
         except (DataError, Error) as error:
             await self._playwright.stop()
-            raise (
-                error if isinstance(error, DataError) else BackendError(f"{self._program} did not start: {error}")
-            ) from None
+            if isinstance(error, Error):
+                reason = error.message.splitlines()[0]
+                raise BackendError(f"{self._program} did not start ({reason}). {_INSTALL}") from None
+            raise
         listener, token = socket.create_server(("127.0.0.1", 0)), secrets.token_urlsafe()
         self._url = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}"
         self._serving = asyncio.create_task(make_server(create_app(self._visits), "127.0.0.1", token).serve([listener]))
         self._slots, self._relaunching = asyncio.Semaphore(_TABS), asyncio.Lock()
 
     async def _launch(self) -> None:
-        self._chromium = await self._playwright.chromium.launch(executable_path=self._program, args=_FLAGS)
+        self._chromium = await self._playwright.chromium.launch(
+            executable_path=self._program, args=_FLAGS, handle_sigint=False
+        )
         self._idle: list[Page] = []
 
     async def _visit(self, env: "WebshopEnv", work: Callable[[Page, str], Awaitable[T]]) -> T:
@@ -118,6 +127,9 @@ class Browser:
     async def _tab(self) -> Page:
         async with self._relaunching:
             if not self._chromium.is_connected():
+                with suppress(Error):
+                    await self._playwright.stop()  # whatever ended Chromium may have ended its driver too
+                self._playwright = await async_playwright().start()
                 await self._launch()
         if self._idle:
             return self._idle.pop()
