@@ -10,6 +10,8 @@ from arlenvs.core.errors import OptionError
 
 SCRATCH_MB = 64
 
+_LONGEST_SECONDS = 20_000
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:
@@ -19,8 +21,9 @@ class Limits:
     output_bytes: int = 2 << 20  # of each stream; the middle of a longer one is dropped
 
     def __post_init__(self) -> None:
-        if min(self.cpu_seconds, self.sleep_seconds, self.memory_mb, self.output_bytes) <= 0:
-            raise OptionError(f"Every limit must be above 0: {self}.")
+        times_fit = all(0 < seconds <= _LONGEST_SECONDS for seconds in (self.cpu_seconds, self.sleep_seconds))
+        if not times_fit or min(self.memory_mb, self.output_bytes) <= 0:
+            raise OptionError(f"Every limit must be above 0, and a time at most {_LONGEST_SECONDS} s: {self}.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,7 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",  # or each thread would reserve 64 MB of the memory limit
 }
 
 _GUEST_MODULES = ("kernel", "seccomp", "files", "program", "call", "worker")

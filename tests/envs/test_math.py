@@ -51,6 +51,8 @@ def table(folder, *rows, name="problems.jsonl"):
         ("\\boxed{25} no, \\boxed{4}", "", "done", 0),
         ("\\boxed{25} no, \\boxed{4", "", "done", 0),
         ("\\boxed{}", "", "done", 0),
+        ("```text\nx\n```\nNow\n  ```Python \n  print(1)\n  ```", "result: 1\n", None, 0),
+        (block("raise ValueError('a\\nb')"), "result: ValueError: a\nb\n", None, 0),
         ("It is 25.", "neither", "void", 0),
         ("```python\nfinal_answer(25)", "neither", "void", 0),
     ],

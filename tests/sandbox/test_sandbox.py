@@ -3,6 +3,7 @@ import select
 import socket
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -105,7 +106,14 @@ def test_disk_is_limited(sandbox, size):
     assert any(words in result.stderr for words in ("No space", "too large", "wrote over"))
 
 
+def test_deep_folders_are_removed(sandbox):
+    sandbox.run("import os\nfor _ in range(1200): os.mkdir('a'); os.chdir('a')")
+    assert sandbox.run("import os; print(os.listdir())").stdout == "[]\n"
+
+
 def test_threads_are_limited(sandbox):
+    some = "import threading, time\nfor _ in range(50): threading.Thread(target=time.sleep, args=[0.1]).start()"
+    assert sandbox.run(some).status == "ok"
     code = "import threading, time\nthreading.stack_size(1 << 16)\n"
     code += "for _ in range(100): threading.Thread(target=time.sleep, args=[5]).start()"
     assert sandbox.run(code, Limits(memory_mb=4096)).status == "error"
@@ -223,6 +231,20 @@ print(open_sandbox().run(code).stdout, end="", flush=True)
 os.wait() if child else os._exit(0)"""
     as_user = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
     assert subprocess.check_output([*as_user, sys.executable, "-c", script], text=True) == "True False\n" * 2
+
+
+def test_packages_may_lie_under_tmp():
+    with tempfile.TemporaryDirectory(dir="/tmp") as packages:
+        Path(packages, "installed.py").write_text("print('here')")
+
+        def start():
+            worker = LocalWorker()
+            worker.settings["packages"].append(packages)
+            return worker
+
+        pool = Pool(start, "required", "import sys; assert __import__('importlib.util').util.find_spec('installed')")
+        assert pool.run("import installed; open('note', 'w')").stdout == "here\n"
+        pool.close()
 
 
 def test_a_system_that_cannot_isolate_is_refused_with_the_choices(monkeypatch):

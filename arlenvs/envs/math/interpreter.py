@@ -1,12 +1,14 @@
 """From a reply's code block to the text that the model reads back."""
 
 import re
+import textwrap
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from arlenvs.sandbox import Limits, Result
 
-_OPENING = re.compile(r"```(?:py|python)?\r?\n")
-_CLOSING = "\n```"
+_OPENING = re.compile(r"```([\w+-]{0,20})[ \t]*\r?\n")
+_CLOSING = re.compile(r"\n[ \t]{0,40}```")
 _SHOWN_CHARS = 512
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
 
@@ -35,9 +37,12 @@ def run(blocks):
 
 def split_command(command: str) -> tuple[str, str | None]:
     """The text up to the end of the first complete block, and that block's code."""
-    opening = _OPENING.search(command)
-    end = command.find(_CLOSING, opening.end()) if opening else -1
-    return (command[: end + len(_CLOSING)], command[opening.end() : end]) if opening and end >= 0 else (command, None)
+    position = 0
+    while (opening := _OPENING.search(command, position)) and (closing := _CLOSING.search(command, opening.end() - 1)):
+        if opening[1].lower() in ("", "py", "python"):
+            return command[: closing.end()], textwrap.dedent(command[opening.end() : closing.start()])
+        position = closing.end()
+    return command, None
 
 
 def program(blocks: Sequence[str]) -> str:
@@ -45,8 +50,15 @@ def program(blocks: Sequence[str]) -> str:
     return f"{_DRIVER}run({list(blocks)!a})\n"
 
 
+def _last_error(stderr: str) -> str:
+    """The exception that ends the last traceback, with all of its message; or else the last line."""
+    _, found, traceback = stderr.rpartition("Traceback (most recent call last):\n")
+    lines = list(dropwhile(lambda line: line.startswith(" "), traceback.splitlines()))
+    return "\n".join(lines).strip() if found and lines else stderr.strip().rpartition("\n")[2]
+
+
 def observation(result: Result, limits: Limits) -> str:
-    last_error = result.stderr.strip().rpartition("\n")[2]
+    last_error = _last_error(result.stderr)
     problem = {
         "ok": "" if result.stdout else last_error,  # a warning must not hide the output
         "error": last_error or f"The code ended with status {result.exit_code}.",

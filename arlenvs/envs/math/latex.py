@@ -27,6 +27,7 @@ _REWRITES = [
         (r"\s+", " "),
     )
 ]
+_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}( \d{3})+(\.\d+)?")
 _WRAPPED = re.compile(r"\\(?:text|boxed|fbox)\{(.*)\}")
 
 
@@ -45,7 +46,7 @@ def tidy(answer: str) -> str:
     answer = answer.strip().removesuffix(".").strip()
     while (wrapped := _WRAPPED.fullmatch(answer)) and _up_to_close(f"{wrapped[1]}}}") == wrapped[1]:
         answer = wrapped[1].strip().removesuffix(".")
-    return answer
+    return answer.replace(" ", "") if _SPACED_THOUSANDS.fullmatch(answer) else answer
 
 
 def _up_to_close(text: str) -> str | None:

@@ -1,15 +1,19 @@
 """Other ways to write the same answer, for the kinds that Math-Verify wrongly rejects."""
 
 import ast
+import math
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 
-_UNITS = """(?:(?:square|cubic|sq) )?(?:[kcmd]?m|[km]?g|m?[lL]|s|ft|mph|km/h|m/s
-|(?:kilo|centi|milli)?(?:met(?:er|re)|gram|lit(?:er|re))s?
-|(?:second|minute|hour|day|week|month|year|mile|yard|dollar|cent|euro|
-unit|pound|ounce|gallon|degree|radian|way|point)s?
-|inch(?:es)?|feet|foot|yuan|people|students)""".replace("\n", "")
-_UNIT = re.compile(rf"(?<=[\d}}i)])\s*(?:\\text\{{\s*{_UNITS}\s*\}}|(?<= )(?=[a-z]{{2}}){_UNITS})(?:\^\{{?[23]\}}?)?$")
+_SYMBOLS = r"[kcmd]m|[km]g|m[lL]|ft|in|km/h|m/s"
+# Words that change a number, or offer another, are no unit.
+_WORD = r"(?!(?:or|and|not|maybe|plus|minus|times|squared|cubed|pi|sin|cos|tan|log)\b)[a-zA-Z]"
+_UNIT = re.compile(
+    rf"(?<=[\d}})i])(?:\s*\\text\{{(?:[ ./]*+{_WORD}++){{1,4}}[ .]*\}}"
+    rf"|(?<=[\d}})])(?:(?: {_WORD}{{3,}}+){{1,3}}| ?(?:{_SYMBOLS})| [mgL]))"
+    r"(?:\^\{?[23]\}?)?$"
+)
 _QUANTIFIER = re.compile(r",?\s*\\text\{\s*for (?:all|any|every|some)\b[^,=]*(?=,|$)")
 _SET_BUILDER = re.compile(r"\\\{\s*[a-z](?:\s*\\in\s*\\mathbb\{R\})?\s*(?:\||\\mid|:)(.*)\\\}")
 _COLUMN = re.compile(r"\\begin\{[pb]matrix\}([^&]*)\\end\{[pb]matrix\}")
@@ -19,6 +23,8 @@ _ARGUMENT = re.compile(r"^[a-zA-Z]\(([a-z])\)\s*=")
 _MULTIPLE_OF_PI = re.compile(r"(?<![a-z])([kmn])\s*\\pi|\\pi\s*([kmn])(?![a-z])")
 _LETTER = r"(?<![a-zA-Z\\]){}(?![a-zA-Z])"
 
+_LOOKS_LIKE_PYTHON = r"[*&]|\b(pi|oo|inf|I|[A-Za-z]{2}\w*(?=\())\b|^\[?\{.*\}\]?$|\dj\b|\de[-+]?\d+$"
+_BRACKETS = {ast.Lt: "()", ast.LtE: "[]"}
 _CONSTANTS = {"pi": "\\pi", "oo": "\\infty", "inf": "\\infty", "E": "e", "I": "i", "theta": "\\theta"}
 _OPERATORS = {
     ast.Add: "{}+{}",
@@ -33,7 +39,8 @@ _FUNCTIONS = {
     ("factorial", 1): "({})!", ("binomial", 2): "\\binom{{{}}}{{{}}}", ("Eq", 2): "{}={}", ("Interval", 2): "[{},{}]",
     ("Rational", 2): "\\frac{{{}}}{{{}}}", ("Fraction", 2): "\\frac{{{}}}{{{}}}", ("float64", 1): "{}",
     ("int64", 1): "{}",
-    ("open", 2): "({},{})", ("Lopen", 2): "({},{}]", ("Ropen", 2): "[{},{})", ("Union", 2): "{}\\cup{}",
+    ("open", 2): "({},{})", ("Lopen", 2): "({},{}]", ("Ropen", 2): "[{},{})", ("ln", 1): "\\ln({})",
+    ("floor", 1): "\\lfloor {}\\rfloor",
     **{(name, 1): f"\\{name}({{}})" for name in ("sin", "cos", "tan", "cot", "sec", "csc")},
     **{(f"a{name}", 1): f"\\arc{name}({{}})" for name in ("sin", "cos", "tan")},
 }  # fmt: skip
@@ -42,8 +49,12 @@ _FUNCTIONS = {
 def readings(answer: str, gold: str) -> Iterator[tuple[str, str]]:
     """Pairs of LaTeX to compare. The answer is right if any pair is equal."""
     answer, gold = _bare(answer), _bare(gold)
-    answer, gold = _from_python(answer, gold), _from_python(gold, answer)
-    yield answer, gold
+    # A gold in square brackets is an interval. An answer's may be a Python list, if the gold is a plain one.
+    gold_is_plain = not re.search(r"[\[\]()<>]|\\[lg]e", re.sub(r"\([^(),]*\)", "", gold))
+    answer, gold = _from_python(answer, gold_is_plain and answer.startswith("[")), _from_python(gold, False)
+    values = _unlabelled(answer), _unlabelled(gold)
+    if not (values[0] and gold.startswith("(") and "=" not in gold):
+        yield answer, gold
     if "\\pi" in answer + gold:
         yield _in_radians(answer), _in_radians(gold)
     if gold.endswith("\\%") and "%" not in answer:
@@ -53,7 +64,6 @@ def readings(answer: str, gold: str) -> Iterator[tuple[str, str]]:
     if bool(_COLUMN.fullmatch(answer)) != bool(_COLUMN.fullmatch(gold)):
         yield _as_tuple(answer), _as_tuple(gold)
     # Labels fix an order, so these are compared as tuples, where a bare list would be a set.
-    values = _unlabelled(answer), _unlabelled(gold)
     if (values[0] is None) != (values[1] is None):
         yield _bracketed(values[0] or answer), _bracketed(values[1] or gold)
 
@@ -62,7 +72,7 @@ def words(text: str) -> str | None:
     """An answer that is only words, without their case or the way that they are listed."""
     plain = re.sub(r"\\text\{([^{}]*)\}", r" \1 ", text).lower()
     return (
-        " ".join(re.sub(r",|\band\b", " ", plain).split())
+        ",".join(sorted(" ".join(item.split()) for item in re.split(r",? and |,", plain)))
         if re.fullmatch(r"[a-z ,']*[a-z]{3}[a-z ,']*", plain)
         else None
     )
@@ -108,25 +118,43 @@ def _unlabelled(text: str) -> str | None:
     labels = [label[0].strip() for part in parts if (label := _LABEL.match(part))]
     if len(parts) < 2 or len(set(labels)) != len(parts):
         return None
-    return ",".join(part.strip().removeprefix(label) for part, label in zip(parts, labels, strict=True))
+    pairs = list(zip(labels, parts, strict=True))
+    if all(label.rstrip(" =") in "xyz" for label in labels):  # coordinates have an order of their own
+        pairs.sort()
+    return ",".join(part.strip().removeprefix(label) for label, part in pairs)
 
 
-def _from_python(text: str, other: str) -> str:
+def _from_python(text: str, is_list: bool) -> str:
     """LaTeX for what `print` makes of a sympy value. The text is parsed, and never evaluated."""
-    is_list = text.startswith("[") and not re.search(r"[\[\]()<>]|\\[lg]e", re.sub(r"\([^(),]*\)", "", other))
-    if "\\" in text or not (is_list or re.search(r"\*|\b(pi|oo|inf|I|[A-Za-z]{2}\w*(?=\())\b|^\{.*\}$", text)):
+    if "\\" in text or not (is_list or re.search(_LOOKS_LIKE_PYTHON, text)):
         return text
     try:
         tree = ast.parse(text.replace("^", "**"), mode="eval").body
         return ",".join(map(_latex, tree.elts)) if is_list and isinstance(tree, ast.List) else _latex(tree)
-    except (SyntaxError, ValueError, KeyError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, KeyError, OverflowError, RecursionError, MemoryError):
         return text
+
+
+def _interval(low: ast.Compare, high: ast.Compare) -> str:
+    """sympy prints a solved inequality as `(1 < x) & (x <= 2)`."""
+    if len(low.ops + high.ops) != 2 or ast.dump(low.comparators[0]) != ast.dump(high.left):
+        raise ValueError("not one variable between two ends")
+    opening, closing = _BRACKETS[type(low.ops[0])][0], _BRACKETS[type(high.ops[0])][1]
+    return f"{opening}{_latex(low.left)},{_latex(high.comparators[0])}{closing}"
 
 
 def _latex(node: ast.expr) -> str:
     match node:
-        case ast.Constant(value=int() | float() as value) if "e" not in str(value):
-            return str(value)
+        case ast.Constant(value=int() | float() as value) if math.isfinite(value):
+            return format(Decimal(str(value)), "f")
+        case ast.Constant(value=complex() as imaginary):
+            return f"{imaginary.imag!r}".removesuffix(".0") + "i"
+        case ast.BinOp(left=ast.Compare() as low, op=ast.BitAnd(), right=ast.Compare() as high):
+            return _interval(low, high)
+        case ast.Dict(values=[only]):
+            return _latex(only)
+        case ast.Call(func=ast.Name(id="Union"), args=parts):
+            return "\\cup".join(map(_latex, parts))
         case ast.Name(id=name) | ast.Attribute(attr=name) if name in _CONSTANTS or len(name) == 1:
             return _CONSTANTS.get(name, name)
         case ast.UnaryOp(op=ast.USub(), operand=ast.BinOp() as operand):

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -12,6 +13,10 @@ from arlenvs.envs.math.numeric import same_number
 from arlenvs.envs.math.spellings import readings, words
 
 _DIGITS = 60
+# What the parser drops or adds up: alternatives, numbers inside text, and numbers side by side.
+_EXTRAS = re.compile(r"\bor\b|\\boxed|;|\\text\{[^}]*\d|(?<![\w^_}.])(?<!frac )\d+ \d+(?![\d/])")
+# A number's base and a time of day, which it would ignore and divide.
+_LITERALS = (re.compile(r"\d_\{?(\d+)\}?$"), re.compile(r"^(\d\d?:\d\d)\b"))
 _SAMPLES = (
     r"\frac{\sqrt{2}}{3}+\pi", r"x^2-2x+1=0", r"(-\infty,3]\cup(4,5)", r"\{1,2.5\}", r"2\sin(x)+e^{3}i", r"1<x\le 2",
     r"\begin{pmatrix}1&2\\3&4\end{pmatrix}", r"(1,-2)", r"10\%", r"3\text{ cm}", r"f(x)=\log_2(x)",
@@ -20,8 +25,10 @@ _SAMPLES = (
 
 
 def same(answer: str, gold: str) -> bool:
-    if words(answer) is not None and words(answer) == words(gold):
-        return True
+    said, meant = words(answer), words(gold)
+    # As products of letters, `east` would equal `seat`.
+    if said and meant and (said == meant or len(meant) > 3):
+        return said == meant
     for pair in readings(answer, gold):
         try:
             if _equal(*pair):
@@ -42,7 +49,7 @@ def warm_up() -> None:
 
 def _equal(answer_text: str, gold_text: str) -> bool:
     answer, gold = _parse(answer_text), _parse(gold_text)
-    if answer is None or gold is None or _lists_more(answer_text, gold_text, answer):
+    if answer is None or gold is None or _is_misread(answer_text, gold_text, answer):
         return False
     values = _value(answer), _value(gold)
     if values[0] is not None and values[1] is not None and "%" not in answer_text + gold_text:
@@ -56,7 +63,9 @@ def _equal(answer_text: str, gold_text: str) -> bool:
 
 def _parse(text: str) -> Any:
     """Only as LaTeX: Math-Verify's reader of plain expressions calls `eval`."""
-    config = [LatexExtractionConfig(boxed_match_priority=0)]
+    usual = LatexExtractionConfig().normalization_config
+    # Its own removal of units also drops variables, as in `5t`.
+    config = [LatexExtractionConfig(boxed_match_priority=0, normalization_config=replace(usual, units=False))]
     found = parse(
         f"\\boxed{{{text}}}", config, fallback_mode="no_fallback", extraction_mode="first_match", parsing_timeout=None
     )
@@ -69,11 +78,18 @@ def _parse(text: str) -> Any:
     return found[0]
 
 
-def _lists_more(answer_text: str, gold_text: str, answer: Any) -> bool:
-    """Whether the answer offers alternatives that the parser has dropped."""
-    offers = re.compile(r"\bor\b|\\boxed|;")
-    is_single = isinstance(answer, sympy.Expr | sympy.Equality)
-    return is_single and bool(offers.search(answer_text)) and not offers.search(gold_text)
+def _is_misread(answer_text: str, gold_text: str, answer: Any) -> bool:
+    """Whether Math-Verify would overlook a difference."""
+    if (
+        isinstance(answer, sympy.Expr | sympy.Equality)
+        and _EXTRAS.search(answer_text)
+        and not _EXTRAS.search(gold_text)
+    ):
+        return True
+    if re.fullmatch(r"\[[^,]*,[^,]*\]", gold_text) and not re.search(r"[\[<>]|\\[lg]e", answer_text):
+        return True  # two numbers are not an interval
+    found = ((literal.search(answer_text), literal.search(gold_text)) for literal in _LITERALS)
+    return any(ours and theirs and ours[1] != theirs[1] for ours, theirs in found)
 
 
 def _value(expression: Any) -> Fraction | None:

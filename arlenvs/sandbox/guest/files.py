@@ -2,15 +2,17 @@
 
 import os
 import re
-import shutil
 import struct
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from arlenvs.sandbox.guest.kernel import call, drop_privileges
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom")
+# The new root covers one of these, in its own namespace alone, so that nothing is left to remove.
+_COVERABLE = ("/tmp", "/mnt", "/media", "/srv", "/opt", "/run", "/var")
 _NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 16384, 1 << 18
 _KEPT_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a namespace may not drop
@@ -36,15 +38,23 @@ class Scratch:
         os.chdir(self.folder)
 
     def empty(self) -> None:
-        for parent, folders, _ in os.walk(self.folder):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-        for entry in self.folder.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+        """Folders are moved up to the top before they go, so that no depth of nesting is too great."""
+        while entries := list(self.folder.iterdir()):
+            for entry in entries:
+                if not _is_folder(entry):
+                    entry.unlink()
+                    continue
+                entry.chmod(0o700)
+                for child in entry.iterdir():
+                    if _is_folder(child):
+                        child.chmod(0o700)
+                    child.rename(self.folder / os.urandom(8).hex())
+                entry.rmdir()
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        with suppress(OSError):
+            self.empty()
+            self.folder.rmdir()
 
 
 class Landlocked(Scratch):
@@ -84,8 +94,6 @@ class Landlocked(Scratch):
 class PrivateRoot(Scratch):
     """New namespaces with no network, and a root in which the user's files do not exist."""
 
-    _ROOT = Path("/tmp")  # covered in this namespace alone, so that nothing is left to remove
-
     def __init__(self, hidden: str, megabytes: int) -> None:
         user, group = os.geteuid(), os.getegid()
         call("unshare", _NEW_USER | _NEW_MOUNTS | _NEW_NETWORK | _NEW_IPC)
@@ -96,10 +104,14 @@ class PrivateRoot(Scratch):
         real = Path(hidden).resolve()
         # A link such as /lib gives a second way to the same folder.
         hidden_as = [path / real.relative_to(path.resolve()) for path in sources if real.is_relative_to(path.resolve())]
-        self._own_path = "/scratch" if any(self._ROOT in path.parents for path in sources) else "/tmp"
+        needed = {parent for path in sources for parent in (*path.parents, *path.resolve().parents)}
+        self._root = next(
+            path for path in map(Path, _COVERABLE) if path.is_dir() and path.resolve() not in needed
+        ).resolve()
+        self._own_path = "/scratch" if Path("/tmp") in needed else "/tmp"
         self._size = f"size={megabytes}m,nr_inodes=4096"
         self.folder = self._inside(Path(self._own_path))
-        _mount_tmpfs(self._ROOT, "size=1m")
+        _mount_tmpfs(self._root, "size=1m")
         for path, descriptor in sources.items():
             self._bind(Path(f"/proc/self/fd/{descriptor}"), self._inside(path))
             os.close(descriptor)
@@ -110,7 +122,7 @@ class PrivateRoot(Scratch):
         _mount_tmpfs(self.folder, self._size)
 
     def enter(self) -> None:
-        os.chroot(self._ROOT)
+        os.chroot(self._root)
         os.chdir(self._own_path)
 
     def empty(self) -> None:
@@ -121,7 +133,7 @@ class PrivateRoot(Scratch):
         pass
 
     def _inside(self, path: Path) -> Path:
-        return self._ROOT / path.relative_to("/")
+        return self._root / path.relative_to("/")
 
     def _bind(self, source: Path, target: Path) -> None:
         if target.exists():  # it came with a folder above it
@@ -135,9 +147,13 @@ class PrivateRoot(Scratch):
             point = Path(
                 os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), line.split()[4]))
             )
-            if point.is_relative_to(self._ROOT) and point.exists():
+            if point.is_relative_to(self._root) and point.exists():
                 kept = os.statvfs(point).f_flag & _KEPT_FLAGS
                 call("mount", None, bytes(point), None, _REMOUNT | _BIND | _READ_ONLY | kept, None)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _mount_tmpfs(point: Path, options: str) -> None:
