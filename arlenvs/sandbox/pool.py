@@ -125,8 +125,8 @@ class Pool(Sandbox):
         worker = idle or self._start()
         self._workers.add(worker)
         try:
-            if not idle and (refusal := worker.ask({**self._setup, **worker.settings}, _START_SECONDS).get("refusal")):
-                raise FatalBackendError(refusal)
+            if not idle:
+                self._set_up(worker)
             answer = worker.ask(request, patience)
             if "fault" in answer:
                 raise OSError(answer["fault"])
@@ -135,6 +135,16 @@ class Pool(Sandbox):
             raise
         self._idle.append(worker)
         return answer
+
+    def _set_up(self, worker: Worker) -> None:
+        if refusal := worker.ask({**self._setup, **worker.settings}, _START_SECONDS).get("refusal"):
+            raise FatalBackendError(refusal)
+        # A worker in which nothing can run would otherwise pass for a model that writes bad code.
+        trial = worker.ask(
+            {"code": "print(1)", "stdin": "", "files": {}, "fetch": [], **asdict(Limits())}, _START_SECONDS
+        )
+        if trial.get("stdout") != "1\n":
+            raise OSError(f"it cannot run print(1): {trial.get('fault') or trial['stderr'].strip()}")
 
     def _idle_worker(self) -> Worker | None:
         try:

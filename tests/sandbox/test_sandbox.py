@@ -247,6 +247,11 @@ def test_packages_may_lie_under_tmp():
         pool.close()
 
 
+def test_a_worker_in_which_nothing_runs_is_a_backend_error():
+    with pytest.raises(arlenvs.BackendError, match="cannot run print"):
+        Pool(LocalWorker, "required", "import builtins; del builtins.compile").run("")
+
+
 def test_a_system_that_cannot_isolate_is_refused_with_the_choices(monkeypatch):
     read_text = Path.read_text
     monkeypatch.setattr(Path, "read_text", lambda *a: read_text(*a).replace('sys.platform == "linux"', "False"))

@@ -12,7 +12,7 @@ _WORD = r"(?!(?:or|and|not|maybe|plus|minus|times|squared|cubed|pi|sin|cos|tan|l
 _UNIT = re.compile(
     rf"(?<=[\d}})i])(?:\s*\\text\{{(?:[ ./]*+{_WORD}++){{1,4}}[ .]*\}}"
     rf"|(?<=[\d}})])(?:(?: {_WORD}{{3,}}+){{1,3}}| ?(?:{_SYMBOLS})| [mgL]))"
-    r"(?:\^\{?[23]\}?)?$"
+    r"(?:\^\{?([23])\}?)?$"
 )
 _QUANTIFIER = re.compile(r",?\s*\\text\{\s*for (?:all|any|every|some)\b[^,=]*(?=,|$)")
 _SET_BUILDER = re.compile(r"\\\{\s*[a-z](?:\s*\\in\s*\\mathbb\{R\})?\s*(?:\||\\mid|:)(.*)\\\}")
@@ -48,6 +48,9 @@ _FUNCTIONS = {
 
 def readings(answer: str, gold: str) -> Iterator[tuple[str, str]]:
     """Pairs of LaTeX to compare. The answer is right if any pair is equal."""
+    units = _UNIT.search(answer), _UNIT.search(gold)
+    if units[0] and units[1] and len({units[0][1], units[1][1]} - {None}) > 1:  # an area against a volume
+        return
     answer, gold = _bare(answer), _bare(gold)
     # A gold in square brackets is an interval. An answer's may be a Python list, if the gold is a plain one.
     gold_is_plain = not re.search(r"[\[\]()<>]|\\[lg]e", re.sub(r"\([^(),]*\)", "", gold))

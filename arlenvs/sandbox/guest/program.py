@@ -22,6 +22,7 @@ READY = b"ready"
 
 _FILE_NAME = "<code>"
 _OPEN_FILES = 64
+_INHERITED_FILES = 64  # a worker has about a dozen open
 
 
 def run(request: dict[str, Any], scratch: Scratch, filtered: bool, descriptors: list[int], parent: int) -> None:
@@ -36,7 +37,10 @@ def run(request: dict[str, Any], scratch: Scratch, filtered: bool, descriptors: 
         os._exit(1)
     status = 1
     try:
-        os.closerange(3, 4096)
+        # Not os.closerange: some C libraries abort when the filter refuses their way of doing it.
+        for descriptor in range(3, _INHERITED_FILES):
+            with suppress(OSError):
+                os.close(descriptor)
         status = _execute(request)
     finally:
         os._exit(status)
