@@ -18,8 +18,9 @@ def list_command(as_json: AsJson = False) -> None:
     if as_json:
         show_json(rows)
     else:
-        cells = ((row["name"], row["env"], row["about"], row["credit"], "yes" if row["cached"] else "") for row in rows)
-        show_table(("name", "environment", "about", "credit", "cached"), cells)
+        keys = ("name", "env", "about", "gigabytes", "credit")
+        cells = ((*(row[key] or "" for key in keys), "yes" if row["cached"] else "") for row in rows)
+        show_table(("name", "environment", "about", "GB, if over 1", "credit", "cached"), cells)
 
 
 @app.command("get")
@@ -30,7 +31,7 @@ def get_command(
     """Download data sets into the cache (ARLENVS_HOME), and print their folders."""
     datasets = [catalogue.named(name) for name in names]
     for dataset in datasets:
-        folder = dataset.fetch()
+        folder = dataset.fetch(asked=True)
         if not as_json:
             say(f"{dataset.name}: {dataset.credit}", "dim")
             show(folder)
@@ -39,5 +40,5 @@ def get_command(
 
 
 def _describe(dataset: catalogue.Dataset) -> dict[str, object]:
-    about = {key: getattr(dataset, key) for key in ("name", "env", "about", "credit", "alias")}
+    about = {key: getattr(dataset, key) for key in ("name", "env", "about", "credit", "alias", "gigabytes")}
     return about | {"cached": dataset.entry.is_cached, "path": str(dataset.entry.folder)}

@@ -37,14 +37,16 @@ def show_summary(summary: Json) -> None:
         show_table(("", ""), _rows(env, summary["samples"]))
         for tag, values in env["tags"].items():
             show()
-            rows = (
-                (value, row["episodes"], _percent(row["success"]), _share(row["score"]))
-                for value, row in values.items()
-            )
-            show_table((tag, "episodes", "success", "score"), rows)
+            rows = (_tag_row(value, row, env["metrics"]) for value, row in values.items())
+            show_table((tag, "episodes", "success", "score", *env["metrics"]), rows)
         if env["note"]:
             show(f"Note: {env['note']}", "dim")
     _show_warnings(summary)
+
+
+def _tag_row(value: str, row: Json, metrics: Json) -> tuple[object, ...]:
+    means = (f"{row['metrics'][name]:.3f}" if name in row["metrics"] else "" for name in metrics)
+    return value, row["episodes"], _percent(row["success"]), _share(row["score"]), *means
 
 
 def _rows(env: Json, samples: int) -> Iterator[tuple[str, str]]:

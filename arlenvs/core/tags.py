@@ -10,6 +10,7 @@ _THINK = re.compile(r"<\s{0,8}(/?)\s{0,8}think\s{0,8}>", re.IGNORECASE)
 class Block(NamedTuple):
     tag: str
     content: str
+    end: int  # where its closing tag ends
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
@@ -39,7 +40,7 @@ def first_block(text: str, *tags: str) -> Block | None:
         if not mark[1]:
             opened[tag] = mark.end()
         elif tag in opened:
-            return Block(tag, text[opened[tag] : mark.start()].strip())
+            return Block(tag, text[opened[tag] : mark.start()].strip(), mark.end())
     return None
 
 

@@ -24,14 +24,17 @@ _SMALL_FILE_BYTES = 16 << 20
 Builder = Callable[[Path], dict[str, Any]]  # fills a folder, and returns facts about it
 
 
-def built(name: str, version: int, source: str, build: Builder) -> tuple[Path, dict[str, Any]]:
-    """The folder that `build` makes from the data with the fingerprint `source`, and its facts."""
+def built(name: str, version: int, source: str, build: Builder, resumes: bool = False) -> tuple[Path, dict[str, Any]]:
+    """The folder that `build` makes from the data with the fingerprint `source`, and its facts.
+
+    A builder that `resumes` is given the folder as an interrupted try left it.
+    """
     leaf = f"{name}-v{version}-{source}"
     folder = home() / "built" / leaf
     if (facts := _facts(folder)) is None:
         folder = _writable(folder.parent) / leaf
         try:
-            facts = _build_once(folder, version, build)
+            facts = _build_once(folder, version, build, resumes)
         except OSError as error:
             raise DataError(
                 f"Cannot build {folder}: {error.strerror or error}. ARLENVS_HOME moves the cache."
@@ -58,23 +61,25 @@ def file_fingerprint(path: Path) -> str:
     return found
 
 
-def _build_once(folder: Path, version: int, build: Builder) -> dict[str, Any]:
+def _build_once(folder: Path, version: int, build: Builder, resumes: bool) -> dict[str, Any]:
     from filelock import FileLock  # on demand: a start from the cache never needs it
 
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         if (facts := _facts(folder)) is not None:  # another process built it while this one waited
             return facts
         partial = folder.with_name(f".{folder.name}.part")
-        for leftover in (partial, folder):
+        for leftover in (folder,) if resumes else (partial, folder):
             shutil.rmtree(leftover, ignore_errors=True)
-        partial.mkdir()
+        partial.mkdir(exist_ok=True)
         try:
             facts = build(partial)
-            files = {file.name: _checksum(file) for file in partial.iterdir()}
+            files = {file.name: _checksum(file) for file in partial.iterdir() if file.name != _MANIFEST}
             (partial / _MANIFEST).write_text(json.dumps({"format": version, "files": files, "facts": facts}))
             partial.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        except BaseException as error:
+            if not (resumes and isinstance(error, KeyboardInterrupt | OSError)):
+                shutil.rmtree(partial, ignore_errors=True)
+            raise
         return facts
 
 

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from arlenvs.core.errors import DataError, OptionError, unknown
 from arlenvs.datasets.cache import Download, Entry
+from arlenvs.datasets.files import existing
+
+CORPUS = "retriever"  # stands for the environment of a data set that is searched, not played
 
 
 class AmbiguousDataError(OptionError, DataError):
@@ -22,8 +25,9 @@ class Dataset:
     alias: str | None = None  # its name within its environment, such as "official"
     inside: str = ""  # the folder that it is, where its download holds several sets
     variable: str | None = None  # an environment variable that may name a copy
+    gigabytes: float | None = None  # the size of one that is too large to download unasked
 
-    def fetch(self) -> Path:
+    def fetch(self, asked: bool = False) -> Path:
         """Its folder; or its file, where it is published as one archive."""
         if copy := os.environ.get(self.variable or ""):
             if not Path(copy).expanduser().exists():
@@ -31,6 +35,8 @@ class Dataset:
                     f"{self.variable} names {copy}, which does not exist. Mend it, or unset it to download."
                 )
             return Path(copy).expanduser().absolute()
+        if self.gigabytes and not (asked or self.entry.is_cached):
+            raise DataError(f"{self.name} is {self.gigabytes:g} GB. To download it, run: arlenvs data get {self.name}")
         folder, (first, *others) = self.entry.fetch(), self.entry.downloads
         return folder / first.name if first.name.endswith(".zip") and not others else folder
 
@@ -40,13 +46,13 @@ def _boxoban_file(path: str, sha256: str | None = None) -> Download:
     return Download(url, path.partition("/")[2], sha256)
 
 
-def _webshop(size: str, about: str, **checksums: str) -> Dataset:
+def _webshop(size: str, about: str, gigabytes: float | None = None, **checksums: str) -> Dataset:
     # A community mirror, since the authors' own links are reported to fail.
     mirror = f"{_HUB}/YWZBrandon/webshop-data/resolve/ce990fff5aee388db2706f07820c578ab68e0453"
     checksums["items_human_ins"] = "cf78667548a71786e1d9049c24b802e48e1084ad4bb021cae56ce1f6d96954a3"
     files = tuple(Download(f"{mirror}/{name}.json", f"{name}.json", sha256) for name, sha256 in checksums.items())
     name, credit = f"webshop-{size}", "WebShop (Yao et al., 2022), MIT"
-    return Dataset(name, "webshop", about, credit, Entry(name, files), alias=f"official-{size}")
+    return Dataset(name, "webshop", about, credit, Entry(name, files), alias=f"official-{size}", gigabytes=gigabytes)
 
 
 def _math(name: str, about: str, credit: str, *urls: str, alias: str | None = None) -> Dataset:
@@ -54,6 +60,15 @@ def _math(name: str, about: str, credit: str, *urls: str, alias: str | None = No
     return Dataset(name, "math", about, credit, Entry(name, files), alias)
 
 
+def _questions(name: str, about: str, credit: str, **splits: str) -> Dataset:
+    """`splits` maps ours to FlashRAG's. Where the test answers are secret, papers test on `dev`."""
+    folder = f"{_HUB}/RUC-NLPIR/FlashRAG_datasets/resolve/main/{name}"
+    files = tuple(Download(f"{folder}/{theirs}.jsonl", f"{ours}.jsonl") for ours, theirs in splits.items())
+    return Dataset(name, "search", about, f"{credit}; through FlashRAG", Entry(name, files))
+
+
+_THREE_SPLITS = {"train": "train", "dev": "dev", "test": "test"}
+_DEV_AS_TEST = {"train": "train", "test": "dev"}
 _HUB = "https://huggingface.co/datasets"
 _AIME_CREDIT = "Mathematical Association of America"
 _BOXOBAN_CREDIT = "Boxoban (Guez et al., 2018), Apache-2.0"
@@ -107,7 +122,8 @@ CATALOGUE = (
     ),
     _webshop(
         "full",
-        "all 1.18 million products, 5.7 GB",
+        "all 1.18 million products",
+        5.7,
         items_shuffle="2ef591d65df3af89e972ab72468eb82cbf124d876552d9f3678667edd620a6c8",
         items_ins_v2="1d36af476bdb8f82a5da62bd8acdabe54cd8de2fa84010d37da5c4890feb447e",
     ),
@@ -155,6 +171,37 @@ CATALOGUE = (
         "Agentica",
         f"{_HUB}/agentica-org/DeepScaleR-Preview-Dataset/resolve/main/deepscaler.json",
     ),
+    Dataset(
+        "search-r1",
+        "search",
+        "NQ and HotpotQA to train on, and all seven sets to test on",
+        "Search-R1 (Jin et al., 2025), from the seven sets",
+        Entry(
+            "search-r1",
+            tuple(
+                Download(f"{_HUB}/PeterJinGo/nq_hotpotqa_train/resolve/main/{name}", name)
+                for name in ("train.parquet", "test.parquet")
+            ),
+        ),
+        alias="official",
+    ),
+    _questions("nq", "Natural Questions", "Kwiatkowski et al., 2019", **_THREE_SPLITS),
+    _questions("triviaqa", "trivia questions", "Joshi et al., 2017", **_THREE_SPLITS),
+    _questions("popqa", "questions on rare entities", "Mallen et al., 2023", test="test"),
+    _questions("hotpotqa", "two-hop questions", "Yang et al., 2018", **_DEV_AS_TEST),
+    _questions("2wikimultihopqa", "multi-hop questions", "Ho et al., 2020", **_DEV_AS_TEST),
+    _questions("musique", "questions of two to four hops", "Trivedi et al., 2022", **_DEV_AS_TEST),
+    _questions("bamboogle", "two-hop questions that one search cannot answer", "Press et al., 2023", test="test"),
+    Dataset(
+        "wiki-18",
+        CORPUS,
+        "21 million Wikipedia passages, for Search's retriever; the size is when unpacked",
+        "Wikipedia contributors, CC BY-SA; cut by Karpukhin et al., 2020",
+        Entry(
+            "wiki-18", (Download(f"{_HUB}/PeterJinGo/wiki-18-corpus/resolve/main/wiki-18.jsonl.gz", "corpus.jsonl.gz"),)
+        ),
+        gigabytes=14.4,
+    ),
 )
 
 
@@ -170,6 +217,12 @@ def names_for(env: str) -> dict[str, Dataset]:
     """What `data=` may name in one environment."""
     own = {dataset.name: dataset for dataset in CATALOGUE if dataset.env == env}
     return {dataset.alias: dataset for dataset in own.values() if dataset.alias} | own
+
+
+def corpus_path(location: str | Path) -> Path:
+    """Where a corpus or an index is, by its catalogue name or its path."""
+    dataset = names_for(CORPUS).get(str(location))
+    return dataset.fetch() if dataset else existing(location).absolute()
 
 
 def locate(env: str, data: str) -> tuple[Path, Dataset | None]:

@@ -35,21 +35,25 @@ def read_table(path: str | Path) -> Iterator[dict[str, Any]]:
 def read_rows(path: str | Path) -> Iterator[Row]:
     """`read_table`, with the place of each row for messages."""
     for file in open_files(path, is_table_name):
-        for line, values in _rows_of(file):
-            if not isinstance(values, dict):
-                raise DataError(f"{file.origin}, line {line}: a row must be an object, not {values!r:.40}.")
-            named = {name.strip().lower(): value for name, value in values.items()}
-            if len(named) < len(values):
-                raise DataError(f"{file.origin}, line {line}: two columns differ only in case. Rename one.")
-            if named:
-                yield Row(file.origin, line, named)
+        yield from rows_of(file)
+
+
+def rows_of(file: File) -> Iterator[Row]:
+    for line, values in _values_of(file):
+        if not isinstance(values, dict):
+            raise DataError(f"{file.origin}, line {line}: a row must be an object, not {values!r:.40}.")
+        named = {name.strip().lower(): value for name, value in values.items()}
+        if len(named) < len(values):
+            raise DataError(f"{file.origin}, line {line}: two columns differ only in case. Rename one.")
+        if named:
+            yield Row(file.origin, line, named)
 
 
 def is_table_name(name: str) -> bool:
     return not Path(name).name.lower().startswith(_NOT_TABLES)
 
 
-def _rows_of(file: File) -> Iterator[tuple[int, Any]]:
+def _values_of(file: File) -> Iterator[tuple[int, Any]]:
     head = file.head()
     if head.startswith(b"PAR1"):
         return _parquet_rows(file)

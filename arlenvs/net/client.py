@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import httpx
 
 from arlenvs.core.errors import FatalBackendError
-from arlenvs.net.retry import RequestError, Retries
+from arlenvs.net.retry import RequestError, Retries, checked_url
 
 T = TypeVar("T")
 
@@ -24,6 +24,7 @@ _JSON = {"content-type": "application/json", "user-agent": "arlenvs"}
 _CONNECT_SECONDS = 10.0
 _GARBLED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _STATUS_IN_BODY = re.compile(r'"error".*"code":\s*"?([45]\d\d)\b', re.DOTALL)
+_BRIEFLY, _THROUGH_A_RESTART = Retries(4), Retries(8)  # about 6 s, and about 70 s
 _parsed = lru_cache(64)(httpx.URL)
 
 
@@ -105,36 +106,45 @@ class AsyncClient:
         return self._pools[loop]
 
 
-class SyncClient:
-    """Posts JSON to one server, from any number of threads."""
+class Service:
+    """Posts JSON to one route of a sandbox or a retriever, from any number of threads."""
 
-    def __init__(self, server: httpx.URL, retries: Retries) -> None:
+    def __init__(self, kind: str, url: str, route: str) -> None:
+        server = checked_url(url)
+        prefix = server.path.rstrip("/").removesuffix(route)
+        self._kind, self._url = kind, str(server.copy_with(path=prefix + route))
+        self._shown = str(server.copy_with(path="/..." * bool(prefix) + route))  # the prefix may be a token
         self._proxy = _proxy_for(server)
-        self._retries = retries
         self._idle: dict[int, list[httpx.Client]] = {}  # by process, since a forked one needs its own connections
+        self._has_answered = False
 
-    def post(self, url: str, body: object, read: Callable[[Any], T], timeout: float) -> T:
+    def post(self, body: object, read: Callable[[Any], T], timeout: float) -> T:
         """As `AsyncClient.post`."""
         content = json.dumps(body).encode()
         attempts = itertools.count()
         while True:
             try:
-                return _read_answer(url, self._try(url, content, timeout), read)
+                return _read_answer(self._shown, self._try(content, timeout), read)
             except RequestError as error:
-                time.sleep(self._retries.wait_after(error, next(attempts)))
+                if error.status in (401, 403, 404, 405):
+                    raise FatalBackendError(f"{error}\nCheck the {self._kind}'s address and token.") from None
+                may_return = self._has_answered and error.status in (None, 429, 502, 503)
+                time.sleep((_THROUGH_A_RESTART if may_return else _BRIEFLY).wait_after(error, next(attempts)))
 
-    def _try(self, url: str, content: bytes, timeout: float) -> httpx.Response:
+    def _try(self, content: bytes, timeout: float) -> httpx.Response:
         idle = self._idle.setdefault(os.getpid(), [])
         try:
             client = idle.pop()
         except IndexError:
             client = httpx.Client(headers=_JSON, verify=_certificates(), proxy=self._proxy, trust_env=False)
         try:
-            return client.post(url, content=content, timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS))
+            response = client.post(self._url, content=content, timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS))
         except httpx.RequestError as error:
-            raise RequestError.unanswered(url, error) from None
+            raise RequestError.unanswered(self._shown, error) from None
         finally:
             idle.append(client)
+        self._has_answered = True
+        return response
 
 
 def _read_answer(url: str, response: httpx.Response, read: Callable[[Any], T]) -> T:

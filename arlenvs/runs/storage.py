@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from arlenvs.core.errors import DataError
+from arlenvs.datasets.atomic import write_atomically
 from arlenvs.datasets.files import open_files, read_text
 
 _TAIL_BYTES = 1 << 16
@@ -20,18 +21,6 @@ def dumps(value: Any, indent: int | None = None) -> str:
         return json.dumps(value, allow_nan=False, indent=indent, separators=separators, default=_plain)
     except ValueError:
         return dumps(_finite(value), indent)
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -72,7 +72,7 @@ def _environment(record: EnvRecord, tally: Tally, samples: int) -> dict[str, Any
         if totals["with_usage"]
         else None,
         "stop_reasons": dict(sorted(tally.stop_reasons.items())),
-        "metrics": {name: total / count for name, (total, count) in sorted(tally.metrics.items())},
+        "metrics": tally.metrics(tally.tag_sets.values()),
         "tags": _by_tag(tally),
     }
 
@@ -92,7 +92,7 @@ def _by_tag(tally: Tally) -> dict[str, dict[str, Any]]:
     def row(numbers: list[int]) -> dict[str, Any]:
         chosen = np.isin(tally.tag_set_numbers, numbers)
         estimates = {name: bounded_mean(tally.outcome(name)[chosen], tally.clusters[chosen]) for name in OUTCOMES}
-        return {"episodes": int(chosen.sum()), **estimates}
+        return {"episodes": int(chosen.sum()), **estimates, "metrics": tally.metrics(numbers)}
 
     return {
         tag: {value: row(numbers) for value, numbers in sorted(values.items())}

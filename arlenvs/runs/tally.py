@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,10 @@ class Tally:
         self.tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
         self.totals: defaultdict[str, float] = defaultdict(float)
         self.stop_reasons: Counter[str] = Counter()
-        self.metrics: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0])  # sum and count
+        # The sum and the count of each metric, for each set of tags.
+        self._metrics: defaultdict[str, defaultdict[int, list[float]]] = defaultdict(
+            lambda: defaultdict(lambda: [0, 0])
+        )
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -65,8 +68,14 @@ class Tally:
         for name, value in (totals | outcomes).items():
             self.totals[name] += value
         for name, value in metrics.items():
-            self.metrics[name][0] += value
-            self.metrics[name][1] += 1
+            sum_and_count = self._metrics[name][self._tag_sets[-1]]
+            sum_and_count[0] += value
+            sum_and_count[1] += 1
+
+    def metrics(self, tag_sets: Collection[int]) -> dict[str, float]:
+        """The mean of each metric, over the episodes that have it and one of these sets of tags."""
+        parts = {name: [sums[n] for n in tag_sets if n in sums] for name, sums in sorted(self._metrics.items())}
+        return {name: sum(s for s, _ in sums) / sum(n for _, n in sums) for name, sums in parts.items() if sums}
 
     def outcome(self, name: str) -> Floats:
         return np.array(self._outcomes[name])

@@ -11,11 +11,12 @@ import filelock
 
 from arlenvs.core.errors import DataError
 from arlenvs.core.messages import Message
+from arlenvs.datasets.atomic import write_atomically
 from arlenvs.rollout.episode import Episode
 from arlenvs.rollout.pictures import PNG_URL
 from arlenvs.runs.manifest import Manifest
 from arlenvs.runs.run import Run
-from arlenvs.runs.storage import LineLog, forms_of, write_atomically, write_json
+from arlenvs.runs.storage import LineLog, forms_of, write_json
 from arlenvs.runs.summary import summarise
 
 

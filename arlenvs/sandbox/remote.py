@@ -4,9 +4,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from arlenvs.core.errors import FatalBackendError
-from arlenvs.net.client import SyncClient
-from arlenvs.net.retry import RequestError, Retries, checked_url
+from arlenvs.net.client import Service
 from arlenvs.sandbox.interface import Limits, Result, Sandbox
 
 _QUEUE_SECONDS = 600
@@ -14,9 +12,7 @@ _QUEUE_SECONDS = 600
 
 class Remote(Sandbox):
     def __init__(self, url: str) -> None:
-        address = checked_url(url)
-        self._url = str(address.copy_with(path=address.path.rstrip("/").removesuffix("/run_code") + "/run_code"))
-        self._client = SyncClient(address, Retries())
+        self._service = Service("sandbox", url, "/run_code")
 
     def _run(self, code: str, limits: Limits, stdin: str, files: Mapping[str, bytes], fetch: Sequence[str]) -> Result:
         request = {
@@ -28,12 +24,7 @@ class Remote(Sandbox):
             "files": {name: base64.b64encode(content).decode() for name, content in files.items()},
             "fetch_files": list(fetch),
         }
-        try:
-            return self._client.post(self._url, request, _read, _QUEUE_SECONDS + limits.cpu_seconds)
-        except RequestError as error:
-            if error.status in (401, 403, 404, 405):
-                raise FatalBackendError(f"{error}\nCheck the sandbox's address and token.") from None
-            raise
+        return self._service.post(request, _read, _QUEUE_SECONDS + limits.cpu_seconds)
 
 
 def _read(answer: Any) -> Result:

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from arlenvs.core.errors import BackendError
-from arlenvs.core.options import explain
 from arlenvs.core.threads import run_io
 from arlenvs.net import guard
+from arlenvs.net.answers import json_answer, refusal
 from arlenvs.sandbox.interface import Limits, Result, Sandbox
 
 # A request in progress is running or queued, so this bounds the queue.
@@ -47,10 +47,10 @@ def create_app(sandbox: Sandbox) -> FastAPI:
             call = _Call.model_validate(json.loads(await request.body()))
             result = await run_io(partial(call.run, sandbox))
         except (ValueError, RecursionError) as error:
-            return _json({"detail": explain(error) if isinstance(error, ValidationError) else str(error)}, 422)
+            return refusal(error)
         except BackendError as error:
-            return _json(_body("SandboxError", None, str(error)), fault_status)
-        return _json(_body(statuses.get(result.status, statuses["error"]), result))
+            return json_answer(_body("SandboxError", None, str(error)), fault_status)
+        return json_answer(_body(statuses.get(result.status, statuses["error"]), result))
 
     @app.get("/v1/ping")
     async def ping() -> str:
@@ -87,7 +87,3 @@ def _body(status: str, result: Result | None, message: str = "") -> dict[str, An
         "executor_pod_name": None,
         "files": files,
     }
-
-
-def _json(body: object, status: int = 200) -> Response:
-    return Response(json.dumps(body), status, media_type="application/json")

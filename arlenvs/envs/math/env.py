@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -13,11 +12,12 @@ from arlenvs.core.options import Options
 from arlenvs.core.steps import Advice, Start, Step
 from arlenvs.core.tasks import Task
 from arlenvs.datasets.catalogue import locate
+from arlenvs.datasets.task_tables import SplitFiles, TaskTable, split_files
 from arlenvs.envs.math import interpreter
 from arlenvs.envs.math.builtin import SPLIT_SIZES, builtin_problem, builtin_tasks, program_for
 from arlenvs.envs.math.grader import MAX_ANSWER_CHARS, verdict
 from arlenvs.envs.math.latex import BOX, last_box
-from arlenvs.envs.math.problem_files import ProblemSet, load_problems, split_files
+from arlenvs.envs.math.problem_files import load_problems
 from arlenvs.envs.math.prompt import MathPrompt
 from arlenvs.sandbox import Limits, Result, open_sandbox
 
@@ -60,10 +60,10 @@ class MathEnv(Env[State]):
         self._sandbox = open_sandbox(self.options.sandbox) if self.options.interpreter else None
 
     @cached_property
-    def _files(self) -> dict[str, tuple[Path, ...]] | None:
+    def _files(self) -> SplitFiles | None:
         return None if self.data == "builtin" else split_files(locate("math", self.data)[0])
 
-    def _problems(self, split: str) -> ProblemSet:
+    def _problems(self, split: str) -> TaskTable:
         assert self._files
         prefix = "problem/" if split == "all" else f"{split}/"
         return load_problems(self._files[split], prefix, self.options.problem_column, self.options.answer_column)
