@@ -13,3 +13,26 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
+
+  # CORPUS is a corpus or an index folder on the host. A dense index needs EXTRAS=serve,dense.
+  retriever:
+    build:
+      context: ..
+      dockerfile: sandboxes/server.Dockerfile
+      args: {EXTRAS: "${EXTRAS:-serve}"}
+    command: [retriever, /data, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      ARLENVS_TOKEN: ${ARLENVS_TOKEN:?set a token}
+      ARLENVS_HOME: /var/tmp/arlenvs
+      HF_HOME: /var/tmp/huggingface
+    volumes: ["${CORPUS:-../data/search}:/data:ro", "cache:/var/tmp"]
+    ports: ["127.0.0.1:8000:8000"]
+    init: true
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+
+volumes:
+  cache: {}

@@ -2,6 +2,7 @@
 FROM python:3.12-slim
 COPY pyproject.toml README.md LICENSE /src/
 COPY arlenvs /src/arlenvs
-RUN pip install --no-cache-dir "/src[serve]" && rm -r /src
+ARG EXTRAS=serve
+RUN pip install --no-cache-dir "/src[$EXTRAS]" && rm -r /src
 USER 65534:65534
 ENTRYPOINT ["arlenvs", "serve"]

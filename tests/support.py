@@ -57,6 +57,11 @@ def read_jsonl(path):
         return [json.loads(line, parse_constant=pytest.fail) for line in file]
 
 
+def write_jsonl(path, rows):
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
+
+
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():

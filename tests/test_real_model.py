@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support import ARLENVS, cli, read_jsonl, unavailable, wait_until
+from support import ARLENVS, cli, read_jsonl, serving, unavailable, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -106,6 +106,13 @@ def test_webshop(model, reference, tmp_path):
 def test_gsm8k(model, reference, tmp_path):
     options = ("--data", reference / "math/gsm8k_test.jsonl.xz", "--tasks", 2, "--max-tokens", 32)
     assert only_env(cli("eval", "math", *options, *model, "--out", tmp_path, "--json"))["finished"] == 2
+
+
+def test_nq_through_the_server(model, reference, tmp_path):
+    data = reference / "search/nq"
+    with serving("retriever", data) as url:
+        options = ("--data", data, "-o", f"retriever={url}", "--tasks", 2, "--max-tokens", 16)
+        assert only_env(cli("eval", "search", *options, *model, "--out", tmp_path, "--json"))["finished"] == 2
 
 
 def test_a_wrong_model_name_stops_the_run(model, tmp_path):

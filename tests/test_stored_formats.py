@@ -7,6 +7,7 @@ import gymnasium as gym
 import pytest
 
 import arlenvs
+from arlenvs.retrieval import open_retriever
 
 from support import ROOT, read_jsonl
 
@@ -31,3 +32,8 @@ def test_a_format_1_snapshot_continues(stored):
     chat = arlenvs.Chat(gym.make(stored["snapshot"]["env"]["env"], data="builtin"))
     chat.restore(stored["snapshot"])
     assert list(chat.step(stored["reply"])) == stored["next"]
+
+
+def test_a_format_1_index_opens():
+    found = open_retriever(FIXTURES / "index-format-1").search("Where does a ferry carry slate?")
+    assert found[0].id == "2"

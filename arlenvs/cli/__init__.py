@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import arlenvs
-from arlenvs.cli import check, data, evaluate, listing, play, report, serve
+from arlenvs.cli import check, data, evaluate, index, listing, play, report, serve
 from arlenvs.cli.output import say
 from arlenvs.core.errors import BackendError, DataError, FatalBackendError, MissingExtraError, OptionError
 
@@ -17,6 +17,7 @@ app.command("play")(play.command)
 app.command("eval")(evaluate.command)
 app.command("report")(report.command)
 app.command("check")(check.command)
+app.command("index")(index.command)
 app.add_typer(data.app, name="data")
 app.add_typer(serve.app, name="serve")
 

@@ -47,6 +47,32 @@ def sandbox(
     _serve("The sandbox", create_app(chosen), host, port, limits=LIMITS)
 
 
+@app.command("retriever")
+def retriever(
+    source: Annotated[
+        str, typer.Argument(metavar="CORPUS_OR_INDEX", help="Or a FAISS file, or builtin. A corpus gets BM25.")
+    ],
+    corpus: Annotated[str | None, typer.Option(help="The passages of a FAISS file.")] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="The model of a FAISS file; intfloat/e5-base-v2 if unset.")
+    ] = None,
+    top_k: Annotated[int, typer.Option(min=1, max=100, help="Passages, where a request does not say.")] = 3,
+    cache: Annotated[int, typer.Option(min=0, help="How many queries to remember.")] = 10_000,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+) -> None:
+    """Answer POST /retrieve, for Search and for trainers that speak Search-R1's or ARLArena's protocol."""
+    from arlenvs.envs.search.builtin import builtin_corpus
+    from arlenvs.retrieval.opening import open_index
+
+    try:
+        from arlenvs.retrieval.server import LIMITS, create_app
+    except ImportError:
+        raise MissingExtraError("arlenvs serve", "serve") from None
+    index = open_index(builtin_corpus() if source == "builtin" else source, corpus, encoder)
+    _serve("The retriever", create_app(index, top_k, cache), host, port, limits=LIMITS)
+
+
 def _serve(what: str, site: Any, host: str, port: int, **more: Any) -> None:
     try:
         from arlenvs.net.server import serve

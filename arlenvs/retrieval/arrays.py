@@ -21,6 +21,7 @@ class Records:
     """JSON values by number."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._ends = load_array(path.with_suffix(".npy"))
         with path.open("rb") as file:
             self._text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if len(self) else b""
@@ -30,6 +31,12 @@ class Records:
 
     def __getitem__(self, number: int) -> Any:
         return json.loads(self._text[self._ends[number] : self._ends[number + 1]])
+
+    def stream(self, start: int) -> Iterator[Any]:
+        """The values from number `start` on, without mapping the whole file into memory."""
+        with self._path.open("rb") as file:
+            file.seek(int(self._ends[start]))
+            yield from map(json.loads, file)
 
 
 @contextmanager

@@ -42,3 +42,15 @@ environments:
     note: >-
       The prompt is ours, not the paper's, and results come in messages of their own. The paper draws 4
       samples, and caps a whole episode at 8,192 tokens.
+
+  search:
+    options: {data: official, max_turns: 4, top_k: 3}
+    chat: {history: 4, think: optional}
+    sampling: {temperature: 0, top_p: null, top_k: null, max_tokens: 500}
+    prompt: arlenvs.envs.search.prompt:ArlarenaSearchPrompt
+    prompt_file:
+      url: https://raw.githubusercontent.com/WillDreamer/ARL-Arena/a25a2a229c85431b421ac785fa5f375a99b2072a/agent_system/environments/prompts/search.py
+      sha256: b91861c382222d9c5df83035b8ebb6e353c08a92fee6763c0863d85be3fd56c4
+    note: >-
+      ARLArena searches wiki-18 with e5-base-v2, so only that retriever compares. It also escapes letters beyond
+      ASCII in the results, which stay readable here.

@@ -1,0 +1,159 @@
+"""Question answering over a retriever, as an environment."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from arlenvs.core.env import Env
+from arlenvs.core.errors import OptionError
+from arlenvs.core.options import Location, Options
+from arlenvs.core.steps import Advice, Start, Step
+from arlenvs.core.tasks import Task
+from arlenvs.datasets.catalogue import Dataset, locate
+from arlenvs.datasets.task_tables import SplitFiles, TaskTable
+from arlenvs.envs.search.builtin import SPLIT_SIZES, VERSION, builtin_corpus, builtin_question, builtin_tasks
+from arlenvs.envs.search.expert import advise
+from arlenvs.envs.search.prompt import SearchPrompt
+from arlenvs.envs.search.question_files import load_questions, question_files
+from arlenvs.envs.search.results import write_results
+from arlenvs.envs.search.scoring import Scores, scores
+from arlenvs.retrieval import Retriever, open_retriever
+from arlenvs.retrieval.corpus import named_corpus
+from arlenvs.retrieval.interface import MAX_QUERY_CHARS, MAX_TOP_K
+from arlenvs.retrieval.opening import needs_corpus
+
+_COMMAND = re.compile(r"\s*(search|answer)\s*\[(.*)\]\s*", re.IGNORECASE | re.DOTALL | re.ASCII)
+_SUBMITTED_CHARS = 2000
+
+
+class SearchOptions(Options):
+    retriever: Any = Field(None, description="a corpus, an index, a server's URL or a Python object")
+    top_k: int = Field(3, ge=1, le=MAX_TOP_K, description="passages for a search")
+    passage_chars: int = Field(1000, ge=20, description="where a passage is cut")
+    score: Literal["exact_match", "f1", "substring"] = Field("exact_match", description="or f1 or substring")
+    corpus: Location | None = Field(None, description="the passages of a published FAISS file")
+    encoder: Location | None = Field(None, description="the model of a published FAISS file")
+    question_column: str | None = Field(None, description="where the usual names do not fit")
+    answer_column: str | None = Field(None, description="where the usual names do not fit")
+
+    # These count by content: through the retriever's identity and the data's fingerprint.
+    neutral = ("retriever", "corpus", "encoder", "question_column", "answer_column")
+
+
+class State(NamedTuple):
+    searches: int = 0
+    seen: tuple[tuple[str, str], ...] = ()  # each query with its results, where there is an expert to read them
+    scores: Scores = Scores()
+
+
+class SearchEnv(Env[State]):
+    """Answer a question by searching a collection of passages."""
+
+    options_type = SearchOptions
+    options: SearchOptions
+    prompt = SearchPrompt
+    stands_in = reads_data = True
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.fixed_info = {"max_turns": self.max_turns}
+        self._retriever = self._open_retriever()
+
+    @cached_property
+    def _location(self) -> tuple[Path, Dataset | None]:
+        return locate("search", self.data)
+
+    @cached_property
+    def _files(self) -> SplitFiles | None:
+        return None if self.data == "builtin" else question_files(self._location[0])
+
+    def _questions(self, split: str) -> TaskTable:
+        assert self._files
+        prefix, dataset = "question/" if split == "all" else f"{split}/", self._location[1]
+        columns = self.options.question_column, self.options.answer_column
+        return load_questions(self._files[split], prefix, dataset.name if dataset else None, *columns)
+
+    def _open_retriever(self) -> Retriever:
+        source, corpus = self.options.retriever, self.options.corpus
+        if source is None or (corpus is None and needs_corpus(source)):
+            corpus = corpus or self._own_corpus()
+        if source is None:
+            source, corpus = corpus, None
+        if source is None:
+            raise OptionError(
+                f"{self.data} has questions but no corpus. Set retriever to a corpus, an index or a server's URL. "
+                "Papers search wiki-18, which 'arlenvs data list' describes."
+            )
+        return open_retriever(source, corpus=corpus, encoder=self.options.encoder)
+
+    def _own_corpus(self) -> Any:
+        if self._files is None:
+            return builtin_corpus()
+        return named_corpus(self._location[0]) if self._location[0].is_dir() else None
+
+    def default_max_turns(self) -> int:
+        return 4
+
+    def list_splits(self) -> Sequence[str]:
+        return list(self._files or SPLIT_SIZES)
+
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        return self._questions(split).tasks if self._files else builtin_tasks(split)
+
+    def skipped(self) -> Mapping[str, int]:
+        return self._questions(self.split).skipped if self._files else {}
+
+    def data_fingerprint(self) -> str:
+        return self._questions(self.split).fingerprint if self._files else f"builtin-{VERSION}"
+
+    def rule_options(self) -> dict[str, Any]:
+        is_own = self._files is None and self.options.retriever is None and self.options.corpus is None
+        return super().rule_options() | {"retriever": "builtin" if is_own else self._retriever.identity}
+
+    def start(self, task: Task) -> Start[State]:
+        self._question = task.data if self._files else builtin_question(*task.data)
+        return Start(State(), self._question.text, self._question.text)
+
+    def transition(self, state: State, command: str) -> Step[State]:
+        parts = _COMMAND.fullmatch(command)
+        if parts is None:
+            return Step(state, "That is neither a search nor an answer.", valid=False)
+        text = parts[2].strip()
+        return self._search(state, text) if parts[1].lower() == "search" else self._answer(state, text)
+
+    def metrics(self) -> Mapping[str, float]:
+        return self.state.scores._asdict() | {"searches": self.state.searches}
+
+    def solve(self) -> list[str] | None:
+        if self.info.get("stop_reason") == "done":
+            return [] if self.info["success"] else None
+        return [f"answer[{self._question.golds[0]}]"]
+
+    def distance(self) -> float:
+        plan = self.solve()
+        return math.inf if plan is None else len(plan)
+
+    def has(self, hook: Literal["solve", "expert", "picture"]) -> bool:
+        return self._files is None if hook == "expert" else super().has(hook)
+
+    def expert(self) -> Advice | None:
+        can_play = self.has("expert") and "stop_reason" not in self.info
+        return advise(self.info["instruction"], self.state.seen) if can_play else None
+
+    def _search(self, state: State, query: str) -> Step[State]:
+        if not 0 < len(query) <= MAX_QUERY_CHARS:
+            problem = f"A query may have {MAX_QUERY_CHARS} characters." if query else "The query is empty."
+            return Step(state, problem, valid=False)
+        results = write_results(self._retriever.search(query, self.options.top_k), self.options.passage_chars)
+        return Step(State(state.searches + 1, () if self._files else (*state.seen, (query, results))), results)
+
+    def _answer(self, state: State, answer: str) -> Step[State]:
+        earned = scores(answer, self._question.golds)
+        score, submitted = getattr(earned, self.options.score), answer[:_SUBMITTED_CHARS] or None
+        state = state._replace(scores=earned)
+        return Step(state, "", score, True, bool(earned.exact_match), score, bool(answer), submitted=submitted)

@@ -1,0 +1,98 @@
+"""A corpus as people keep it: a table of passages, or text and Markdown files."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from arlenvs.core.errors import DataError
+from arlenvs.core.hashing import fingerprint
+from arlenvs.datasets.built import file_fingerprint
+from arlenvs.datasets.catalogue import corpus_path
+from arlenvs.datasets.files import File, list_folder, open_files
+from arlenvs.datasets.tables import Row, is_table_name, rows_of
+from arlenvs.datasets.task_tables import scalar
+from arlenvs.retrieval.cutting import cut
+from arlenvs.retrieval.interface import Passage
+
+_PACKED = r"(\.(gz|xz|bz2))?$"
+_DOCUMENT = re.compile(rf"\.(txt|text|md|markdown|mdx|rst){_PACKED}", re.IGNORECASE)
+_TABLE = re.compile(rf"\.(jsonl?|ndjson|csv|tsv|parquet){_PACKED}", re.IGNORECASE)
+_TEXT_COLUMNS = ("contents", "text", "passage", "content", "body")
+_ID_COLUMNS = ("id", "_id", "docid", "doc_id")
+_LARGEST_DOCUMENT = 256 << 20
+
+
+class Corpus:
+    def __init__(self, location: str | Path) -> None:
+        self.path = corpus_path(location)
+        self._names = _chosen_names(self.path) if self.path.is_dir() else [""]
+
+    def fingerprint(self) -> str:
+        """A name for the files as they are stored, which is quicker to find than one for the passages."""
+        # A document's name is its title, so it counts.
+        return fingerprint(((self.path / name).name, name, file_fingerprint(self.path / name)) for name in self._names)
+
+    def could_hold(self, folder: Path) -> bool:
+        """Whether files that are written to `folder` would become part of it."""
+        own = (named_corpus(self.path) or self.path) if self.path.is_dir() else self.path
+        return folder.resolve().is_relative_to(own.resolve())
+
+    def __iter__(self) -> Iterator[Passage]:
+        count = 0
+        for name in self._names:
+            for file in open_files(self.path / name, _is_readable):
+                shown = PurePosixPath(name, file.name).as_posix() if name or file.name else self.path.name
+                for passage in _passages(file, shown):
+                    yield passage if passage.id else passage._replace(id=str(count))
+                    count += 1
+        if not count:
+            raise DataError(f"{self.path} holds no passages. A corpus is a table, or text and Markdown files.")
+
+
+def named_corpus(folder: Path) -> Path | None:
+    """The `corpus.*` file or `corpus` folder of a folder that holds other things too."""
+    found = sorted(path for path in folder.iterdir() if path.name.lower().partition(".")[0] == "corpus")
+    found = [path for path in found if path.suffix.lower() not in (".index", ".faiss")]
+    if len(found) > 1:
+        raise DataError(f"{folder} holds both {found[0].name} and {found[1].name}. Keep one, or name the one you mean.")
+    return found[0] if found else None
+
+
+def _chosen_names(folder: Path) -> list[str]:
+    if named := named_corpus(folder):
+        return [f"{named.name}/{name}" for name in _chosen_names(named)] if named.is_dir() else [named.name]
+    names = list_folder(folder)
+    documents, tables = (list(filter(kind.search, names)) for kind in (_DOCUMENT, _TABLE))
+    if tables and not any(map(is_table_name, documents)):  # a README beside tables is no passage
+        return tables
+    if tables:
+        warnings.warn(f"{folder} is read as text files, so tables such as {tables[0]} are left out.", stacklevel=2)
+    return documents
+
+
+def _is_readable(name: str) -> bool:
+    return is_table_name(name) and bool(_DOCUMENT.search(name) or _TABLE.search(name) or "." not in Path(name).name)
+
+
+def _passages(file: File, name: str) -> Iterator[Passage]:
+    if _DOCUMENT.search(name) and not file.head().lstrip(b"\xef\xbb\xbf").startswith(b'{"'):
+        if file.is_binary():
+            raise DataError(f"{file.origin} is not a text file. Remove it from the corpus.")
+        title = _DOCUMENT.sub("", PurePosixPath(name).name)
+        pieces = cut(file.read_text(_LARGEST_DOCUMENT), title, has_headings=".t" not in name[-8:].lower())
+        return (Passage.titled(f"{name}#{number}", *piece) for number, piece in enumerate(pieces))
+    return map(_passage_of, rows_of(file))
+
+
+def _passage_of(row: Row) -> Passage:
+    values = row.values
+    column = next((name for name in _TEXT_COLUMNS if name in values), None)
+    if column is None:
+        raise DataError(f"{row.where}: a passage needs a contents or text column. It has: {', '.join(values):.200}.")
+    if isinstance(values[column], dict | list):
+        raise DataError(f"{row.where}: {column} must be text, not {values[column]!r:.40}.")
+    passage_id = next((scalar(values[name]) for name in _ID_COLUMNS if name in values), "")
+    title, text = scalar(values.get("title")), scalar(values[column])
+    has_title = column == "contents" and text.lstrip('"').startswith(title)
+    return Passage(passage_id, text) if has_title else Passage.titled(passage_id, title, text)

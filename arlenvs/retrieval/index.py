@@ -1,0 +1,63 @@
+"""An index, open in this process."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from arlenvs.retrieval.arrays import Records
+from arlenvs.retrieval.bm25 import Bm25, Hit, QueryTooLongError
+from arlenvs.retrieval.building import PASSAGES
+from arlenvs.retrieval.dense import FAISS_FILE, Dense
+from arlenvs.retrieval.encoder import load_encoder
+from arlenvs.retrieval.interface import MAX_TOP_K, Passage, Retriever
+from arlenvs.retrieval.manifest import IndexManifest
+
+_DENSE_WEIGHT = 0.7
+
+
+class Index(Retriever):
+    """`encoder` says where the index's own model is now. `published` is a FAISS file over its passages."""
+
+    def __init__(self, folder: Path, encoder: str | None = None, published: Path | None = None) -> None:
+        self.manifest = found = IndexManifest.read(folder)
+        found.check_whole(folder)
+        self._passages = Records(folder / PASSAGES)
+        self._words = Bm25(folder) if "bm25" in found.stages else None
+        self.dense = None
+        if published or "dense" in found.stages:
+            model = load_encoder(encoder or found.encoder or "")
+            self.dense = Dense(published or folder / FAISS_FILE, model, self._passages, found.corpus)
+        how = ["dense", published.name] if published else [found.kind, found.vectors]
+        self._identity = " ".join(filter(None, [*how, Path(found.encoder or encoder or "").name, found.contents]))
+
+    @property
+    def identity(self) -> str:
+        return self._identity
+
+    def _search(self, queries: Sequence[str], top_k: int) -> list[list[Passage]]:
+        if self.dense is None:
+            ranked = [self._by_words(query, top_k) for query in queries]
+        elif self._words is None:
+            ranked = self.dense.search(queries, top_k)
+        else:
+            by_meaning = zip(queries, self.dense.search(queries, MAX_TOP_K), strict=True)
+            ranked = [_fused(hits, self._by_words(query, MAX_TOP_K))[:top_k] for query, hits in by_meaning]
+        return [[Passage(*self._passages[hit.document], hit.score) for hit in hits] for hits in ranked]  # type: ignore[call-arg]
+
+    def _by_words(self, query: str, count: int) -> list[Hit]:
+        assert self._words
+        try:
+            return self._words.search(query, count)
+        except QueryTooLongError:  # Chinese has a term for each character
+            return self._by_words(query[: len(query) // 2], count)
+
+
+def _fused(by_meaning: list[Hit], by_words: list[Hit]) -> list[Hit]:
+    """A weighted sum of both scores, each scaled so that its list runs from 1 down to 0."""
+    sums: defaultdict[int, float] = defaultdict(float)
+    for hits, weight in ((by_meaning, _DENSE_WEIGHT), (by_words, 1 - _DENSE_WEIGHT)):
+        # A short list of words' matches is all there are: every other passage scores 0.
+        floor = hits[-1].score if hits and (hits is by_meaning or len(hits) == MAX_TOP_K) else 0.0
+        for hit in hits:
+            sums[hit.document] += weight * (hit.score - floor) / (hits[0].score - floor or 1)
+    return sorted(map(Hit, sums, sums.values()), key=lambda hit: (-hit.score, hit.document))
