@@ -15,6 +15,9 @@ BENCHMARKS = (
     "webshop_quality",
     "webshop_large",
     "math_tools",
+    "search_quality",
+    "search_large",
+    "search_server",
 )
 
 

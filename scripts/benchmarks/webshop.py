@@ -31,12 +31,17 @@ for task in range(500):
 """
 
 
+def ask_bm25s(documents: Path, queries: list[str], k: int) -> dict[str, float]:
+    request = {"documents": str(documents), "queries": queries, "k": k}
+    return dict(ask_peer("bm25s_peer", ["bm25s", "PyStemmer"], request))
+
+
 def bm25s_query_seconds(shop: Shop, queries: list[str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         documents = Path(folder, "documents.jsonl")
         with documents.open("w") as file:
             file.writelines(f"{json.dumps(shop.product(number).document)}\n" for number in range(len(shop)))
-        return float(ask_peer("bm25s_peer", ["bm25s", "PyStemmer"], {"documents": str(documents), "queries": queries}))
+        return ask_bm25s(documents, queries, 50)["query"]
 
 
 def run() -> Iterator[Figure]:
