@@ -8,16 +8,21 @@ import typer
 
 import arlenvs
 from arlenvs.cli.arguments import AsJson
-from arlenvs.cli.output import show, show_json, show_table
+from arlenvs.cli.output import say, show, show_json, show_table
 
 Json = Mapping[str, Any]
 
 
 def command(
-    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")], as_json: AsJson = False
+    folders: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    as_json: AsJson = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write one page to share.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Sum up runs. Given several, it also shows how each differs from the first, task by task."""
     first, *others = runs = [arlenvs.Run(folder) for folder in folders]
+    if html:
+        _write_page(folders, html, overwrite)
     summaries = [{"run": str(run.path)} | run.summary() for run in runs]
     differences = [arlenvs.compare(first, other) for other in others]
     if as_json:
@@ -27,6 +32,13 @@ def command(
         show_summary(summary)
     for difference in differences:
         _show_difference(difference)
+
+
+def _write_page(folders: list[Path], out: Path, overwrite: bool) -> None:
+    from arlenvs.viewer.report import write_report
+
+    held = write_report(folders, out, overwrite).values()
+    say(f"Wrote {out}, with {sum(some for some, _ in held):,} of {sum(every for _, every in held):,} episodes in full.")
 
 
 def show_summary(summary: Json) -> None:
