@@ -14,6 +14,7 @@ from arlenvs.viewer.folders import NotFoundError, Root, stamp
 from arlenvs.viewer.index import LOGS, Index, Json
 from arlenvs.viewer.library import Library, OpenRun, Recent
 from arlenvs.viewer.table import as_csv
+from arlenvs.viewer.tail import MALFORMED
 from arlenvs.viewer.training import Curves
 
 Query = Mapping[str, str]
@@ -67,7 +68,8 @@ class Answers:
                 before, after, place = after, before, None if place is None else total - 1 - place
             previous, following = (None if n is None else run.rows[n].to_json() for n in (before, after))
             around = {"previous": previous, "next": following, "place": place, "total": total}
-            return {"episode": describe(self._root, run, run.rows[number]), **around}
+            episode = describe(self._root, run, run.rows[number])
+            return {"episode": episode, "playing": overview.is_playing(run.path), **around}
 
     def compare(self, query: Query) -> Json:
         comparison = self._comparison(query)
@@ -100,7 +102,7 @@ class Answers:
         """One unreadable folder must not hide the others."""
         try:
             return {"name": name} | (self._run_card(name) if is_run else self._training_card(name))
-        except (DataError, OSError) as error:
+        except (DataError, OSError, *MALFORMED) as error:
             return {"name": name, "problem": str(error)}
 
     def _run_card(self, name: str) -> Json:

@@ -59,7 +59,7 @@ class Root:
             raise NotFoundError(f"There is no folder {name!r} with a {files[0]} here.")
         for form in (form for file in files for form in forms_of(folder / file)):
             if not self.holds(form):
-                raise DataError(f"{form.name} is a link that leads out of the served folder, so {name} is not shown.")
+                raise DataError(f"{form.name} is a link that leads out of the folder, so the run is not shown.")
         return folder.resolve()
 
 

@@ -57,7 +57,11 @@ def drawn_pictures(run: Run, episode: Episode) -> list[str]:
 
 def _can_draw(run: Run, env_id: str) -> bool:
     """Looking at a run never imports a module that it names, and never starts a download."""
-    if env_id not in registry.registered() or registry.env_class(env_id).picture is Env.picture:
+    if env_id not in registry.registered():
+        return False
+    kind = registry.env_class(env_id)
+    # One with its own `has` draws only with some option, as WebShop does with a browser, and is costly to build.
+    if kind.picture is Env.picture or kind.has is not Env.has:
         return False
     data = run.manifest.environments[env_id].data
     dataset = names_for(registry.short_name(env_id)).get(data)

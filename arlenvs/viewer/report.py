@@ -27,6 +27,9 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
 
 def write_report(folders: Sequence[str | Path], out: Path, overwrite: bool = False) -> dict[str, tuple[int, int]]:
     """Gives for each run how many episodes the page holds, and how many there are."""
+    out = out.expanduser()
+    if os.path.isdir(out):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        raise DataError(f"{out} is a folder. Name a file, such as report.html.")
     if os.path.lexists(out) and not overwrite:
         raise DataError(f"{out} exists already. Give --overwrite to replace it.")
     roots = list({root.path: root for root in map(Root, folders)}.values())

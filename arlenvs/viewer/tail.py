@@ -14,7 +14,7 @@ from arlenvs.runs.storage import forms_of
 from arlenvs.viewer.folders import stamp
 
 # What a reader raises on JSON of the wrong shape.
-MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 _REMEMBERED_BYTES = 4096
 

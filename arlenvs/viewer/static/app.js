@@ -11,8 +11,12 @@ import { trainingView } from "./training.js";
 import { link, notices } from "./widgets.js";
 
 const VIEWS = new Map([
-  ["", runsView], ["run", runView], ["episode", episodeView],
-  ["compare", compareView], ["pair", pairView], ["training", trainingView],
+  ["", runsView],
+  ["run", runView],
+  ["episode", episodeView],
+  ["compare", compareView],
+  ["pair", pairView],
+  ["training", trainingView],
 ]);
 const POLL_MILLISECONDS = 1000;
 
@@ -46,7 +50,9 @@ function drawPage({ trail, parts, place = location.hash, turn }) {
   parts.forEach((part, index) => drawPart(index, part));
   Object.assign(onPage, { place, hash: location.hash });
   if (!isNewPlace && !isNewAddress) return;
-  document.querySelector("#trail").replaceChildren(...trail.map(([text, href]) => (href ? link(href, text) : h("span", text))));
+  document
+    .querySelector("#trail")
+    .replaceChildren(...trail.map(([text, href]) => (href ? link(href, text) : h("span", text))));
   document.title = [...trail.map(([text]) => text).reverse(), "arlenvs"].join(" · ");
   const wanted = main.querySelector(`[data-turn="${Number(turn)}"]`);
   if (wanted) wanted.scrollIntoView();
@@ -89,7 +95,9 @@ function keepTheme() {
     // A page opened from a file may have no storage.
   }
   document.querySelector("#theme").addEventListener("click", () => {
-    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    const isDark = root.dataset.theme
+      ? root.dataset.theme === "dark"
+      : matchMedia("(prefers-color-scheme: dark)").matches;
     root.dataset.theme = isDark ? "light" : "dark";
     localStorage.theme = root.dataset.theme;
   });

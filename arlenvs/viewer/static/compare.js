@@ -3,20 +3,38 @@ import { address, episodeAddress } from "./address.js";
 import { asText, h } from "./dom.js";
 import { count, envName, number, plural, points, runName, signed } from "./format.js";
 import { endCard, outcomeCard, turnCard } from "./turns.js";
-import { badge, empty, heading, intervalBar, link, notices, pageOf, pager, placeText, stat, stepper, table } from "./widgets.js";
+import {
+  badge,
+  chips,
+  empty,
+  heading,
+  intervalBar,
+  link,
+  notices,
+  pageOf,
+  pager,
+  placeText,
+  stat,
+  stepper,
+  table,
+} from "./widgets.js";
 
 const sideMark = (index) => badge("AB"[index], "ab"[index]);
 const pairAddress = ({ a, b }, task) => task && address("pair", { a, b, env: task.env, task: task.task });
 
 function pairedCard([id, env]) {
   const gap = (name, value, write, unit) =>
-    stat(name, write(value.mean) + unit, intervalBar(value, -1), h("small", `${write(value.low)} to ${write(value.high)}`));
-  const setting = ([name, values]) => h("span.chip", name, " ", h("b", values.map((value) => asText(value ?? "unset")).join(" → ")));
+    stat(
+      name,
+      write(value.mean) + unit,
+      intervalBar(value, -1),
+      h("small", `${write(value.low)} to ${write(value.high)}`),
+    );
   return h(
     "section.card",
     h("h2", envName(id), " ", h("small", `B minus A, on ${plural(env.tasks, "shared task")} · 95% intervals`)),
     h("div.stats.broad", gap("success", env.success, points, " points"), gap("score", env.score, signed, "")),
-    h("div.chips", Object.entries(env.settings).map(setting)),
+    chips(env.settings, (values) => values.map((value) => asText(value ?? "unset")).join(" → ")),
   );
 }
 
@@ -29,7 +47,10 @@ function comparison(query, found) {
   const side = (name, index) => [sideMark(index), " ", link(address("run", { run: name }), runName(name))];
   const row = (task) => {
     const href = pairAddress(query, task);
-    return { href, cells: [[link(href, task.task), h("small.clipped", task.instruction)], ...task.sides.map(sideResult)] };
+    return {
+      href,
+      cells: [[link(href, task.task), h("small.clipped", task.instruction)], ...task.sides.map(sideResult)],
+    };
   };
   const [first, second] = found.ahead;
   const tally = `A is ahead on ${plural(first, "task")}, and B on ${count(second)}.`;
@@ -55,11 +76,19 @@ function sideBySide(query, pair, episodes) {
   const cell = (episode, side, index) => {
     if (index > episode.turns.length) return h("div.gap");
     const flag = index === parting && badge("first difference", "live");
-    const card = episode.turns[index] ? turnCard(episode, index, `${hrefs[side]}&turn=${index + 1}`, flag) : endCard(episode);
+    const card = episode.turns[index]
+      ? turnCard(episode, index, `${hrefs[side]}&turn=${index + 1}`, flag)
+      : endCard(episode);
     card.firstChild.prepend(sideMark(side));
     return card;
   };
-  const title = (episode, side) => [sideMark(side), " ", link(hrefs[side], runName(runs[side])), " ", h("small", `sample ${episode.sample}`)];
+  const title = (episode, side) => [
+    sideMark(side),
+    " ",
+    link(hrefs[side], runName(runs[side])),
+    " ",
+    h("small", `sample ${episode.sample}`),
+  ];
   return [
     heading(pair.task.task, stepper(pairAddress(query, pair.previous), placeText(pair), pairAddress(query, pair.next))),
     h(
@@ -77,7 +106,9 @@ export async function compareView(source, query) {
 export async function pairView(source, query) {
   const { a, b, env, task } = query;
   const pair = await source.ask("pair", query);
-  const answers = await Promise.all([a, b].map((run, side) => source.ask("episode", { run, env, task, sample: pair.task.sides[side].sample })));
+  const answers = await Promise.all(
+    [a, b].map((run, side) => source.ask("episode", { run, env, task, sample: pair.task.sides[side].sample })),
+  );
   return {
     trail: [["Compare", address("compare", { a, b, page: pageOf(pair.place) })], [task]],
     parts: [[sideBySide, query, pair, answers.map((answer) => answer.episode)]],

@@ -17,12 +17,12 @@ function episodeTurns(query, episode) {
 }
 
 export async function episodeView(source, { turn, ...query }) {
-  const { episode, ...around } = await source.ask("episode", query);
+  const { episode, playing, ...around } = await source.ask("episode", query);
   const list = address("run", { ...listQuery(query), page: pageOf(around.place) });
   return {
     trail: [[runName(query.run), list], [episode.row.task]],
     // In a run that is playing, the last episode gets a next one, and a judge's rewards come late.
-    follows: !around.next || !around.previous || episode.rewards.some((part) => part.total === null),
+    follows: playing || episode.rewards.some((part) => part.total === null),
     place: episodeAddress(query, episode.row),
     turn,
     parts: [

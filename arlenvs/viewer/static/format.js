@@ -13,7 +13,9 @@ export const number = orDash((value) => {
 });
 
 export const signed = orDash((value) => withSign(value, number(value)));
-export const duration = orDash((value) => (value < 1 ? `${number(Math.round(value * 1e4) / 10)} ms` : `${value.toFixed(1)} s`));
+export const duration = orDash((value) =>
+  value < 1 ? `${number(Math.round(value * 1e4) / 10)} ms` : `${value.toFixed(1)} s`,
+);
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const envName = (id) => id.replace(/^arlenvs\//, "");
 export const runName = (name) => (name === "." ? "This folder" : name);

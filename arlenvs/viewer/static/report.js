@@ -6,7 +6,10 @@ import { PAGE_ROWS } from "./widgets.js";
 const held = JSON.parse(document.querySelector("#data").textContent);
 
 const searchedTexts = (episode) => [
-  episode.task_id, episode.info.instruction, episode.observation, episode.error,
+  episode.task_id,
+  episode.info.instruction,
+  episode.observation,
+  episode.error,
   ...episode.turns.flatMap((turn) => [turn.observation, turn.command, turn.reply.text, turn.reply.reasoning]),
 ];
 
@@ -51,17 +54,21 @@ function neighbours(rows, row) {
 const ANSWERS = {
   runs() {
     const runs = Object.entries(held.runs).map(([name, run]) => ({ name, ...run.card, progress: run.progress }));
-    const firsts = Object.values(held.differences).slice(0, 1).map((difference) => difference.first);
+    const firsts = Object.values(held.differences)
+      .slice(0, 1)
+      .map((difference) => difference.first);
     return { folder: "Report", runs, trainings: [], firsts };
   },
   run: (query) => heldRun(query.run),
   episodes(query) {
     const [{ rows, emptied }, { episodes, all }] = [selected(query), heldRun(query.run)];
-    const note = episodes.length < all && `. This report holds a sample of the run's ${count(all)}; the figures cover all.`;
+    const note =
+      episodes.length < all && `. This report holds a sample of the run's ${count(all)}; the figures cover all.`;
     return { ...paged(rows, query), all: episodes.length, emptied_by: emptied, note };
   },
   episode(query) {
-    const isIt = ({ row }) => row.env === query.env && row.task === query.task && row.sample === Number(query.sample ?? 0);
+    const isIt = ({ row }) =>
+      row.env === query.env && row.task === query.task && row.sample === Number(query.sample ?? 0);
     const episode = needed(heldRun(query.run).episodes.find(isIt), "episode");
     return { episode, ...neighbours(selected(query).rows, episode.row) };
   },
@@ -72,7 +79,10 @@ const ANSWERS = {
   },
   pair(query) {
     const { tasks } = heldDifference(query);
-    const task = needed(tasks.find((other) => other.env === query.env && other.task === query.task), "task");
+    const task = needed(
+      tasks.find((other) => other.env === query.env && other.task === query.task),
+      "task",
+    );
     return { task, ...neighbours(tasks, task) };
   },
 };

@@ -2,20 +2,46 @@
 import { FILTER_NAMES, address, episodeAddress, listQuery } from "./address.js";
 import { h, set } from "./dom.js";
 import { count, dataName, envName, moment, number, percent, plural, runName, share } from "./format.js";
-import { badge, empty, estimate, fold, heading, intervalBar, link, notices, pager, progressBar, progressCounts, stat, table } from "./widgets.js";
+import {
+  badge,
+  chips,
+  empty,
+  estimate,
+  fold,
+  heading,
+  intervalBar,
+  link,
+  notices,
+  pager,
+  progressBar,
+  progressCounts,
+  stat,
+  table,
+} from "./widgets.js";
 
 function runHeading(name, { policy, protocol, created }, progress) {
   return [
-    heading([runName(name), " ", badge(progress.state)], h("small", `${policy} · protocol ${protocol} · ${moment(created)}`)),
+    heading(
+      [runName(name), " ", badge(progress.state)],
+      h("small", `${policy} · protocol ${protocol} · ${moment(created)}`),
+    ),
     progress.state !== "complete" && h("section.card", progressBar(progress), progressCounts(progress)),
   ];
 }
 
 function figures(env) {
   const bounded = (name, value, write) =>
-    stat(name, write(value?.mean), value && [intervalBar(value), h("small", `${write(value.low)} to ${write(value.high)}`)]);
-  const rates = (prefix, byK) => Object.entries(byK ?? {}).filter(([k]) => k > 1).map(([k, rate]) => stat(`${prefix}@${k}`, percent(rate)));
-  const part = ([name, { mean, missing }]) => stat(name, mean === null ? "missing" : number(mean), missing > 0 && h("small", `missing in ${count(missing)}`));
+    stat(
+      name,
+      write(value?.mean),
+      value && [intervalBar(value), h("small", `${write(value.low)} to ${write(value.high)}`)],
+    );
+  const rates = (prefix, byK) =>
+    Object.entries(byK ?? {})
+      .filter(([k]) => k > 1)
+      .map(([k, rate]) => stat(`${prefix}@${k}`, percent(rate)));
+  const part = ([name, { mean, missing }]) =>
+    stat(name, mean === null ? "missing" : number(mean), missing > 0 && h("small", `missing in ${count(missing)}`));
   return h(
     "div.stats",
     bounded("success", env.success, percent),
@@ -28,7 +54,6 @@ function figures(env) {
     stat("valid format", percent(env.valid_format)),
     stat("valid command", percent(env.valid_command)),
     env.tokens && stat("tokens written", count(env.tokens.completion), h("small", `${count(env.tokens.prompt)} read`)),
-    Object.entries(env.metrics).map(([name, value]) => stat(name, number(value))),
   );
 }
 
@@ -45,13 +70,21 @@ function runSummary(run, summary, manifest) {
   const card = ([id, env]) =>
     h(
       "section.card",
-      h("h2", envName(id), " ", h("small", `${dataName(env)} · ${plural(env.tasks, "task")} × ${summary.samples} · 95% intervals`)),
+      h(
+        "h2",
+        envName(id),
+        " ",
+        h("small", `${dataName(env)} · ${plural(env.tasks, "task")} × ${summary.samples} · 95% intervals`),
+      ),
       figures(env),
+      chips(env.metrics, number),
       env.note && h("small", env.note),
       h(
         "div.folds",
         Object.entries(env.tags).map(([tag, values]) => breakdown(run, id, tag, values)),
-        fold(`${id} settings`, "Settings", () => h("pre", JSON.stringify({ ...manifest, environments: { [id]: manifest.environments[id] } }, null, 2))),
+        fold(`${id} settings`, "Settings", () =>
+          h("pre", JSON.stringify({ ...manifest, environments: { [id]: manifest.environments[id] } }, null, 2)),
+        ),
       ),
     );
   return [notices(summary.warnings), Object.entries(summary.environments).map(card)];
@@ -65,10 +98,16 @@ function filterForm(query, choices, csv) {
   const choose = (name, label, none, values, write = (value) => value) => {
     const all = [...new Set([...values, query[name] || values[0]])];
     const options = all.map((value) => h("option", set({ value, selected: value === query[name] }), write(value)));
-    return h("select", set({ name, id: `filter-${name}`, "aria-label": label }), h("option", set({ value: "" }), none), options);
+    return h(
+      "select",
+      set({ name, id: `filter-${name}`, "aria-label": label }),
+      h("option", set({ value: "" }), none),
+      options,
+    );
   };
   const filter = (name, values, least, write) =>
-    (values.length >= least || name in query) && choose(name, FILTER_NAMES[name], `Any ${FILTER_NAMES[name]}`, values, write);
+    (values.length >= least || name in query) &&
+    choose(name, FILTER_NAMES[name], `Any ${FILTER_NAMES[name]}`, values, write);
   // Text waits for Enter, unless it was cleared: a search reads the whole run.
   const input = (event) => (event.target.name !== "q" || (query.q && !event.target.value)) && apply(event);
   const placeholder = "Search tasks, observations and replies";
@@ -96,10 +135,21 @@ function episodeList(query, list, severalEnvs) {
     const href = episodeAddress(query, episode);
     const about = [severalEnvs && `${envName(episode.env)} · `, episode.instruction];
     const task = [link(href, episode.task), h("span.dim", ` #${episode.sample}`), h("small.clipped", about)];
-    return { href, cells: [badge(episode.outcome), task, number(episode.score), number(episode.reward), episode.turns, episode.stop] };
+    return {
+      href,
+      cells: [badge(episode.outcome), task, number(episode.score), number(episode.reward), episode.turns, episode.stop],
+    };
   };
-  const columns = { Outcome: "", Task: ".grows", Score: ".number.wide", Reward: ".number.wide", Turns: ".number", Stop: ".wide" };
-  const shown = list.total === list.all ? plural(list.all, "episode") : `${count(list.total)} of ${plural(list.all, "episode")}`;
+  const columns = {
+    Outcome: "",
+    Task: ".grows",
+    Score: ".number.wide",
+    Reward: ".number.wide",
+    Turns: ".number",
+    Stop: ".wide",
+  };
+  const shown =
+    list.total === list.all ? plural(list.all, "episode") : `${count(list.total)} of ${plural(list.all, "episode")}`;
   return [
     h("div.bar", h("span.dim", set({ id: "shown" }), shown, list.note), pager("run", query, list)),
     h("section.card.flush", set({ id: "episodes" }), table(columns, list.rows.map(row))),

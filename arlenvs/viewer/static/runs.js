@@ -9,7 +9,11 @@ function environmentLine([id, env]) {
     "div.line",
     h("div", envName(id), h("small", dataName(env))),
     estimate(env.success),
-    h("div.figures", h("span", h("small", "score "), share(env.score?.mean)), h("span", h("small", "turns "), number(env.turns))),
+    h(
+      "div.figures",
+      h("span", h("small", "score "), share(env.score?.mean)),
+      h("span", h("small", "turns "), number(env.turns)),
+    ),
   );
 }
 
@@ -33,14 +37,23 @@ export const runCards = (runs) => h("div.cards", runs.map(runCard));
 function comparePicker(names, firsts) {
   if (names.length < 2) return null;
   const choose = (name, options, chosen) =>
-    h("select", set({ name, "aria-label": `Run ${name.toUpperCase()}` }), options.map((value) =>
-      h("option", set({ value, selected: value === chosen }), runName(value))));
+    h(
+      "select",
+      set({ name, "aria-label": `Run ${name.toUpperCase()}` }),
+      options.map((value) => h("option", set({ value, selected: value === chosen }), runName(value))),
+    );
   const submit = (event) => {
     event.preventDefault();
     location.hash = address("compare", Object.fromEntries(new FormData(event.target)));
   };
   const seconds = firsts ? names.filter((name) => !firsts.includes(name)) : names;
-  return h("form.controls", set({ submit }), choose("a", firsts ?? names, names[0]), choose("b", seconds, names[1]), h("button", "Compare"));
+  return h(
+    "form.controls",
+    set({ submit }),
+    choose("a", firsts ?? names, names[1]),
+    choose("b", seconds, names[0]),
+    h("button", "Compare"),
+  );
 }
 
 function trainingTable(trainings) {
@@ -59,14 +72,16 @@ export async function runsView(source) {
   // A training's validation runs are many, and are listed on its own page.
   const shown = runs.filter((run) => !trainings.some((training) => isBelow(run.name, training.name)));
   shown.sort((one, other) => (other.created ?? "").localeCompare(one.created ?? ""));
-  const names = runs.filter((run) => !run.problem).map((run) => run.name);
+  const names = [...new Set([...shown, ...runs])].filter((run) => !run.problem).map((run) => run.name);
   return {
     trail: [],
     follows: true,
     parts: [
       [(title, ...more) => heading(title, comparePicker(...more)), folder, names, firsts],
       [trainingTable, trainings],
-      runs.length || trainings.length ? [runCards, shown] : [empty, "No runs here yet. One appears as soon as it starts."],
+      runs.length || trainings.length
+        ? [runCards, shown]
+        : [empty, "No runs here yet. One appears as soon as it starts."],
     ],
   };
 }

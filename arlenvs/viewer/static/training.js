@@ -15,8 +15,16 @@ function scaleOf(values, from, to) {
 function chart({ key, last, lines }, stages) {
   const { width, height, margin } = CHART;
   const all = lines.flatMap((line) => line.points);
-  const x = scaleOf(all.map(([step]) => step), margin, width - margin);
-  const y = scaleOf(all.map(([, value]) => value), height - margin, margin);
+  const x = scaleOf(
+    all.map(([step]) => step),
+    margin,
+    width - margin,
+  );
+  const y = scaleOf(
+    all.map(([, value]) => value),
+    height - margin,
+    margin,
+  );
   const drawn = lines.map(({ stage, points: own }) => {
     const placed = own.map(([step, value]) => [x.at(step), y.at(value)]);
     const [cx, cy] = placed.at(-1);
@@ -26,15 +34,25 @@ function chart({ key, last, lines }, stages) {
   const reading = h("strong", number(last));
   const pointermove = (event) => {
     const at = (width * event.offsetX) / event.currentTarget.clientWidth;
-    const [step, value] = all.reduce((best, point) => (Math.abs(x.at(point[0]) - at) < Math.abs(x.at(best[0]) - at) ? point : best));
+    const [step, value] = all.reduce((best, point) =>
+      Math.abs(x.at(point[0]) - at) < Math.abs(x.at(best[0]) - at) ? point : best,
+    );
     reading.textContent = `${number(value)} at ${count(step)}`;
   };
   const pointerleave = () => (reading.textContent = number(last));
   return h(
     "figure.card.chart",
     h("figcaption", h("span", key.slice(key.indexOf("/") + 1)), reading),
-    svg("svg", set({ viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": key, pointermove, pointerleave }), drawn),
-    h("div.bar", h("small", `${number(y.least)} to ${number(y.most)}`), h("small", `steps ${count(x.least)} to ${count(x.most)}`)),
+    svg(
+      "svg",
+      set({ viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": key, pointermove, pointerleave }),
+      drawn,
+    ),
+    h(
+      "div.bar",
+      h("small", `${number(y.least)} to ${number(y.most)}`),
+      h("small", `steps ${count(x.least)} to ${count(x.most)}`),
+    ),
   );
 }
 
@@ -46,7 +64,11 @@ function curveGroups(curves) {
     groups.set(group, [...(groups.get(group) ?? []), chart(curve, stages)]);
   }
   return [
-    stages.length > 1 && h("div.stages", stages.map((stage, n) => h(`span.stage.series${n % 3}`, stage || "no stage"))),
+    stages.length > 1 &&
+      h(
+        "div.stages",
+        stages.map((stage, n) => h(`span.stage.series${n % 3}`, stage || "no stage")),
+      ),
     [...groups].map(([group, charts]) => [h("h2.section", group), h("div.charts", charts)]),
   ];
 }
@@ -57,7 +79,10 @@ function trainingHeading(name, { step, episodes, stage, warnings }) {
 }
 
 export async function trainingView(source, { run }) {
-  const [{ curves, ...latest }, { runs }] = await Promise.all([source.ask("training", { run }), source.ask("runs", { under: run })]);
+  const [{ curves, ...latest }, { runs }] = await Promise.all([
+    source.ask("training", { run }),
+    source.ask("runs", { under: run }),
+  ]);
   const below = runs.filter((other) => isBelow(other.name, run));
   below.sort((one, other) => other.name.localeCompare(one.name, "en", { numeric: true }));
   return {

@@ -1,7 +1,9 @@
 // The turns of an episode.
 import { h, set } from "./dom.js";
 import { count, duration, number, signed } from "./format.js";
-import { badge, fold, link, notices, stat } from "./widgets.js";
+import { badge, chips, fold, link, notices, stat } from "./widgets.js";
+
+const ROLES = { outcome: "replaces the reward", return: "joins the return", turn: "stays on its turn" };
 
 const picture = (src) => h("img", set({ src, alt: "The state, as a picture" }));
 const block = (label, content) => h("div.block", h("span.label", label), content);
@@ -9,18 +11,25 @@ const toolCall = ({ name, arguments: given }) => h("pre", name, "(", given, ")")
 
 function contentPart(part) {
   if (!part.image_url) return h("pre", part.text ?? part);
-  return part.picture ? picture(part.picture) : h("p.dim", "A picture that is not in the run folder: ", part.image_url.url);
+  return part.picture
+    ? picture(part.picture)
+    : h("p.dim", "A picture that is not in the run folder: ", part.image_url.url);
 }
 
 function promptMessage({ role, content, tool_calls: calls }) {
   const parts = Array.isArray(content) ? content.map(contentPart) : h("pre", content);
-  return h("div.message", h("span.label", role), parts, calls?.map((call) => toolCall(call.function ?? call)));
+  return h(
+    "div.message",
+    h("span.label", role),
+    parts,
+    calls?.map((call) => toolCall(call.function ?? call)),
+  );
 }
 
 function exactPrompt(episode, index) {
   const messages = episode.turns.slice(episode.appends ? 0 : index, index + 1).flatMap((turn) => turn.messages);
-  const tools = episode.tools && promptMessage({ role: "tools", content: JSON.stringify(episode.tools, null, 2) });
-  return [tools, messages.map(promptMessage)];
+  const tools = episode.tools && promptMessage({ role: "tools", content: JSON.stringify(episode.tools) });
+  return [messages.map(promptMessage), tools];
 }
 
 function observed(label, text, src) {
@@ -56,7 +65,10 @@ export function turnCard(episode, index, href, ...flags) {
   const turn = episode.turns[index];
   const { text, reasoning, tool_calls: calls, usage } = turn.reply;
   const about = [turn.player, duration(turn.policy_seconds), usage && `${count(usage.completion_tokens)} tokens`];
-  const exactReply = () => [reasoning && promptMessage({ role: "reasoning", content: reasoning }), promptMessage({ role: "assistant", content: text, tool_calls: calls })];
+  const exactReply = () => [
+    reasoning && promptMessage({ role: "reasoning", content: reasoning }),
+    promptMessage({ role: "assistant", content: text, tool_calls: calls }),
+  ];
   return h(
     "article.card.turn",
     set({ "data-turn": index + 1 }),
@@ -66,10 +78,18 @@ export function turnCard(episode, index, href, ...flags) {
       turnFlags(turn),
       flags,
       h("small", about.filter(Boolean).join(" · ")),
-      h("span.chips", rewardChip("reward", turn.reward), Object.entries(turn.parts).map((part) => rewardChip(...part))),
+      h(
+        "span.chips",
+        rewardChip("reward", turn.reward),
+        Object.entries(turn.parts).map((part) => rewardChip(...part)),
+      ),
     ),
     h("div.exchange", observed("Observation", turn.observation, turn.picture), replied(turn)),
-    h("div.folds", fold("prompt", "Exact prompt", () => exactPrompt(episode, index)), fold("reply", "Exact reply", exactReply)),
+    h(
+      "div.folds",
+      fold("prompt", "Exact prompt", () => exactPrompt(episode, index)),
+      fold("reply", "Exact reply", exactReply),
+    ),
   );
 }
 
@@ -84,22 +104,23 @@ export function endCard(episode) {
 
 export function outcomeCard(episode, title) {
   const { row, branch } = episode;
-  const part = ({ name, role, total }) => stat(name, total === null ? "missing" : number(total), h("small", role));
+  const part = ({ name, role, total }) =>
+    stat(name, total === null ? "missing" : number(total), h("small", ROLES[role]));
   return h(
     "section.card",
     title && h("h2", title),
     episode.info.instruction && h("p.instruction", episode.info.instruction),
     h(
       "div.stats",
-      stat("outcome", badge(row.outcome), h("small", row.stop)),
+      stat("result", badge(row.outcome), h("small", row.stop)),
       stat("score", number(row.score)),
       stat("turns", row.turns),
       stat("reward", number(row.reward), h("small", "environment")),
       episode.rewards.map(part),
       episode.rewards.length > 0 && stat("return", episode.return === null ? "missing" : number(episode.return)),
-      Object.entries(episode.info.metrics ?? {}).map(([name, value]) => stat(name, number(value))),
     ),
-    h("div.chips", Object.entries(row.tags).map(([tag, value]) => h("span.chip", tag, " ", h("b", value)))),
+    chips(row.tags),
+    chips(episode.info.metrics ?? {}, number),
     branch && h("p.dim", `A branch: it leaves the recorded sample ${branch.sample} at turn ${branch.turn + 1}.`),
     notices(episode.error ? [episode.error] : []),
   );

@@ -4,8 +4,13 @@ import { h, set } from "./dom.js";
 import { count, percent } from "./format.js";
 
 const TONES = new Map([
-  ["success", "good"], ["complete", "good"], ["failure", "bad"], ["died", "bad"],
-  ["error", "warn"], ["incomplete", "warn"], ["running", "live"],
+  ["success", "good"],
+  ["complete", "good"],
+  ["failure", "bad"],
+  ["died", "bad"],
+  ["error", "warn"],
+  ["incomplete", "warn"],
+  ["running", "live"],
 ]);
 const STAGES = ["queued", "running", "finished", "failed"];
 
@@ -16,6 +21,11 @@ export const badge = (text, tone = TONES.get(text) ?? "plain") => h(`span.badge.
 export const notices = (texts) => texts.map((text) => h("p.notice", text));
 export const empty = (...children) => h("p.empty", children);
 export const stat = (name, value, ...more) => h("div.stat", h("span.label", name), h("strong", value), more);
+export const chips = (values, write = (value) => value) =>
+  h(
+    "div.chips",
+    Object.entries(values).map(([name, value]) => h("span.chip", name, " ", h("b", write(value)))),
+  );
 export const heading = (title, ...more) => h("div.heading", h("h1", title), more);
 
 /** A 95% interval and its mean, on a scale from `least` to 1. */
@@ -54,7 +64,10 @@ export function table(columns, rows) {
     const made = cells.map((cell, n) => h(`td${classes[n]}`, cell));
     return href ? h("tr.opens", set({ click }), made) : h("tr", made);
   };
-  const head = h("tr", Object.keys(columns).map((name, n) => h(`th${classes[n]}`, name)));
+  const head = h(
+    "tr",
+    Object.keys(columns).map((name, n) => h(`th${classes[n]}`, name)),
+  );
   return h("div.scroll", h("table", h("thead", head), h("tbody", rows.map(row))));
 }
 
@@ -69,7 +82,12 @@ export function fold(name, title, content) {
 /** Links to the neighbours. The keyboard follows them by their `rel`. */
 export function stepper(previous, text, next) {
   const step = (href, rel, label, mark) => h("a.button", set({ href, rel, title: label, "aria-label": label }), mark);
-  return h("nav.stepper", step(previous, "prev", "Previous (←)", "←"), h("span", text), step(next, "next", "Next (→)", "→"));
+  return h(
+    "nav.stepper",
+    step(previous, "prev", "Previous (←)", "←"),
+    h("span", text),
+    step(next, "next", "Next (→)", "→"),
+  );
 }
 
 export function pager(view, query, { page, pages }) {
@@ -77,7 +95,8 @@ export function pager(view, query, { page, pages }) {
   return pages > 1 && stepper(to(page - 1), `Page ${count(page)} of ${count(pages)}`, to(page + 1));
 }
 
-export const placeText = ({ place, total }) => (place === null ? "outside the filter" : `${count(place + 1)} of ${count(total)}`);
+export const placeText = ({ place, total }) =>
+  place === null ? "outside the filter" : `${count(place + 1)} of ${count(total)}`;
 
 /** The page of a list on which this place is. */
 export const pageOf = (place) => (place >= PAGE_ROWS ? Math.floor(place / PAGE_ROWS) + 1 : null);
