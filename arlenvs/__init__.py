@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from arlenvs.core.registry import register as register
 
 if TYPE_CHECKING:
+    from arlenvs import rewards as rewards
     from arlenvs.conformance import check as check
     from arlenvs.core.env import Env as Env
     from arlenvs.core.errors import BackendError as BackendError
@@ -35,11 +36,18 @@ if TYPE_CHECKING:
     from arlenvs.rollout.endpoint import Endpoint as Endpoint
     from arlenvs.rollout.episode import Episode as Episode
     from arlenvs.rollout.episode import Turn as Turn
+    from arlenvs.rollout.policies import Expert as Expert
     from arlenvs.rollout.policies import Policy as Policy
     from arlenvs.rollout.runner import run_episode as run_episode
+    from arlenvs.runs.branching import branch as branch
     from arlenvs.runs.compare import compare as compare
+    from arlenvs.runs.evaluate import collect as collect
     from arlenvs.runs.evaluate import evaluate as evaluate
+    from arlenvs.runs.export import export as export
+    from arlenvs.runs.replaying import replay as replay
     from arlenvs.runs.run import Run as Run
+    from arlenvs.runs.scoring import score as score
+    from arlenvs.runs.task_list import write_tasks as write_tasks
 
 __version__ = "0.1.0"
 
@@ -54,6 +62,7 @@ _HOMES = {
     "Env": "core.env",
     "Episode": "rollout.episode",
     "Exchange": "core.prompt",
+    "Expert": "rollout.policies",
     "FatalBackendError": "core.errors",
     "Message": "core.messages",
     "Options": "core.options",
@@ -70,17 +79,25 @@ _HOMES = {
     "Turn": "rollout.episode",
     "Usage": "core.messages",
     "View": "core.prompt",
+    "branch": "runs.branching",
     "check": "conformance",
+    "collect": "runs.evaluate",
     "compare": "runs.compare",
     "evaluate": "runs.evaluate",
+    "export": "runs.export",
     "read_table": "datasets.tables",
     "register": "core.registry",
+    "replay": "runs.replaying",
     "run_episode": "rollout.runner",
+    "score": "runs.scoring",
+    "write_tasks": "runs.task_list",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "rewards":
+        return import_module("arlenvs.rewards")
     if name not in _HOMES:
         raise AttributeError(f"module 'arlenvs' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"arlenvs.{_HOMES[name]}"), name)

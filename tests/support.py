@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import asyncio
 import gzip
 import json
 import lzma
@@ -15,10 +16,12 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-import arlenvs  # noqa: F401 (registers the environments)
+import arlenvs
+from arlenvs.rollout.policies import Random
 
 ROOT = Path(__file__).parents[1]
 ARLENVS = [sys.executable, "-m", "arlenvs"]
+ENVS = ["sokoban", "alfworld", "webshop", "math", "search"]
 
 
 def unavailable(reason):
@@ -135,3 +138,32 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+def say(*commands):
+    """A policy that gives these commands in order, and then the last one for ever."""
+
+    class Script(arlenvs.Policy):
+        def start(self, chat, seed):
+            async def play(messages):
+                turn = chat.unwrapped.info["turn"]
+                return chat.prompt.write(arlenvs.Advice(commands[min(turn, len(commands) - 1)], "As told."), turn)
+
+            return play
+
+    return Script()
+
+
+class Erratic(arlenvs.Policy):
+    """The expert in about half of its episodes, and chance in the rest."""
+
+    def start(self, chat, seed):
+        return (arlenvs.Expert() if seed % 2 else Random()).start(chat, seed)
+
+
+def play(env, policy, task=0, **more):
+    return asyncio.run(arlenvs.run_episode(arlenvs.Chat(env), policy, task, **more))
+
+
+def collect(env, policy, out, **more):
+    return arlenvs.collect(env, policy, out=out, **{"data": "builtin", "tasks": 3, **more})

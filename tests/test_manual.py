@@ -18,7 +18,9 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path):
     shutil.copy(ROOT / "examples/guess.py", tmp_path)
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
-    for command in re.findall(r"(?:^|\| `)arlenvs ((?:eval|play|list) [^`\n#]*)", text, re.MULTILINE):
-        if not re.search("--model|official|PATH", command):
+    for command in re.findall(
+        r"(?:^|\| `)arlenvs ((?:eval|play|list|collect|export|branch|tasks|replay|score) [^`\n#]*)", text, re.MULTILINE
+    ):
+        if not re.search("--model|official|PATH|URL", command):
             cli(*shlex.split(command), cwd=tmp_path, input="")
     assert [link for link in re.findall(r"\]\((?!https:)([^)#]+)", text) if not (page.parent / link).exists()] == []

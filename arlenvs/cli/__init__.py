@@ -7,7 +7,23 @@ from typing import Annotated, Any
 import typer
 
 import arlenvs
-from arlenvs.cli import check, data, evaluate, index, listing, play, report, serve
+from arlenvs.cli import (
+    branch,
+    check,
+    collect,
+    data,
+    evaluate,
+    export,
+    index,
+    listing,
+    play,
+    replay,
+    report,
+    score,
+    serve,
+    tasks,
+    view,
+)
 from arlenvs.cli.output import say
 from arlenvs.core.errors import BackendError, DataError, FatalBackendError, MissingExtraError, OptionError
 
@@ -16,6 +32,13 @@ app.command("list")(listing.command)
 app.command("play")(play.command)
 app.command("eval")(evaluate.command)
 app.command("report")(report.command)
+app.command("view")(view.view)
+app.command("collect")(collect.command)
+app.command("export")(export.command)
+app.command("tasks")(tasks.command)
+app.command("branch")(branch.command)
+app.command("replay")(replay.command)
+app.command("score")(score.command)
 app.command("check")(check.command)
 app.command("index")(index.command)
 app.add_typer(data.app, name="data")

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from arlenvs.core import registry
 from arlenvs.core.errors import OptionError
 
 EnvName = Annotated[str, typer.Argument(metavar="ENV", help="A name from 'arlenvs list', or module:Id.")]
@@ -15,6 +17,14 @@ EnvOptions = Annotated[
     list[str] | None, typer.Option("--option", "-o", metavar="KEY=VALUE", help="An option of the environment.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+OwnEnvs = Annotated[
+    list[str] | None, typer.Option(metavar="MODULE:ID", help="Your own environment, if the run has one.")
+]
+Rewards = Annotated[
+    list[str] | None, typer.Option(metavar="KIND,KEY=VALUE", help="A reward, a shaping mode or module:function.")
+]
 
 
 def pairs(flag: str, items: list[str] | None) -> Iterator[tuple[str, str]]:
@@ -28,6 +38,13 @@ def pairs(flag: str, items: list[str] | None) -> Iterator[tuple[str, str]]:
 def settings(flag: str, items: list[str] | None) -> dict[str, Any]:
     """KEY=VALUE pairs. A value is JSON where it can be, and otherwise text."""
     return {key: _value(text) for key, text in pairs(flag, items)}
+
+
+def rebuild_options(own_envs: list[str] | None, items: list[str] | None) -> dict[str, Any]:
+    """The options for building a run's environments again, once the user's own are registered."""
+    for name in own_envs or ():
+        registry.resolve(name)
+    return settings("-o", items)
 
 
 def given(**flags: Any) -> dict[str, Any]:

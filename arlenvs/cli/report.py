@@ -68,10 +68,13 @@ def _rows(env: Json, samples: int) -> Iterator[tuple[str, str]]:
     )
     if env["finished"]:
         yield "success", f"{_percent(env['success'])}  95% interval"
+        if env["solved_tasks"] is not None:
+            yield "tasks solved", f"{env['solved_tasks']} of {env['tasks']}"
         yield "score", _share(env["score"])
         yield from ((f"pass@{k}", f"{rate:.1%}") for k, rate in env["pass_at_k"].items())
         yield from ((f"maj@{k}", f"{rate:.1%}") for k, rate in env["maj_at_k"].items())
         yield "reward", f"{env['reward']:.2f}"
+        yield from ((f"reward: {name}", _part(part)) for name, part in env["rewards"].items())
         yield "turns", f"{env['turns']:.1f}"
         yield "stop reasons", ", ".join(f"{reason} {count}" for reason, count in env["stop_reasons"].items())
     if env["turns"]:
@@ -83,6 +86,11 @@ def _rows(env: Json, samples: int) -> Iterator[tuple[str, str]]:
     yield from (("skipped in the data", f"{count}, {reason}") for reason, count in env["skipped"].items())
     for key, values in env["departures"].items():
         yield "departs in", f"{key}={values['run']} (protocol: {_or_unset(values['protocol'])})"
+
+
+def _part(part: Json) -> str:
+    counts = (f"{event} {count}" for event, count in ({"missing": part["missing"]} | part["counts"]).items() if count)
+    return ", ".join(["none" if part["mean"] is None else f"{part['mean']:.3f}", *counts])
 
 
 def _show_difference(difference: Json) -> None:

@@ -43,6 +43,8 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     stands_in: ClassVar[bool] = False
     # Whether `load_tasks` reads `self.data`. If not, `data=` is refused, so that no report names unread data.
     reads_data: ClassVar[bool] = False
+    # Whether observations are the output of a tool, which a replay may find changed although the rules are not.
+    calls_tools: ClassVar[bool] = False
 
     # Keys that join every info, for a prompt that must know how the environment was set up.
     fixed_info: Mapping[str, Any] = {}

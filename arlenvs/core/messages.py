@@ -38,6 +38,7 @@ class Reply:
     token_ids: tuple[int, ...] | None = None
     logprobs: tuple[float, ...] | None = None
     policy_versions: tuple[int, ...] | None = None
+    player: str | None = None  # who wrote it, if not the policy itself
 
     @classmethod
     def of(cls, reply: "str | Reply", source: str = "The caller") -> "Reply":

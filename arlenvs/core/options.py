@@ -40,6 +40,8 @@ class Options(Settings):
 
     # Options that change no result, so that a snapshot or a resumed run may differ in them.
     neutral: ClassVar[tuple[str, ...]] = ()
+    # Neutral options that set up this machine. A run folder never holds them, so a stranger's cannot set them.
+    local: ClassVar[tuple[str, ...]] = ()
     # Options that shape the built-in data, and mean nothing with any other.
     builtin_only: ClassVar[tuple[str, ...]] = ()
 

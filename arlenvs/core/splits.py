@@ -33,3 +33,8 @@ def choose_split(wanted: str | None, splits: Sequence[str], data: str) -> str:
             data != "builtin"
         )
     raise UnknownSplitError(f"{data}: {message}", splits)
+
+
+def holds_test(split: str, splits: Sequence[str] = ()) -> bool:
+    """Whether `split`, of data that has `splits`, includes tasks that scores are reported on."""
+    return any(name.lower() in ("test", *_ALSO_CALLED["test"]) for name in (splits if split == "all" else [split]))

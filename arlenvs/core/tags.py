@@ -32,6 +32,12 @@ def split_reasoning(text: str) -> tuple[str, str]:
     return "\n".join(reasoning).strip(), "".join(rest)
 
 
+def opens_reasoning(text: str) -> bool:
+    """Whether the text begins inside a `<think>` that the chat template opened."""
+    first = _THINK.search(text)
+    return bool(first and first[1])
+
+
 def first_block(text: str, *tags: str) -> Block | None:
     """The first complete block with one of `tags`. A tag mentioned before its block opens is skipped."""
     opened: dict[str, int] = {}

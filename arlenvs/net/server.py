@@ -42,5 +42,6 @@ def serve(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another with --port."
         ) from None
     with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a kept connection waits 40 ms an answer
         ready(f"http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}")
         server.run([listener])

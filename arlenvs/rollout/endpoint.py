@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from itertools import count
 from typing import Any
@@ -76,8 +76,18 @@ class Endpoint(Policy):
     def start(self, chat: Chat, seed: int) -> Player:
         self.settings(chat)
         body = {"model": self._model, **chat.sampling, **self._sampling}
+        return self._player(body | ({"tools": chat.tools} if chat.tools else {}), seed)
+
+    async def ask(self, messages: list[Message], seed: int = 0) -> Reply:
+        """One reply, outside any episode."""
+        return await self._player({"model": self._model, **self._sampling}, seed)(messages)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    def _player(self, body: dict[str, Any], seed: int) -> Callable[[list[Message]], Awaitable[Reply]]:
         api = body.pop("api", "chat")
-        body |= ({"tools": chat.tools} if chat.tools else {}) | self._extra_body
+        body |= self._extra_body
         turns = count()
 
         async def play(messages: list[Message]) -> Reply:
@@ -86,9 +96,6 @@ class Endpoint(Policy):
             return await self._complete(self._urls[api], seeded | body | prompt)
 
         return play
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
 
     async def _complete(self, url: str, body: dict[str, Any]) -> Reply:
         stops = body.get("stop") or ()
@@ -118,3 +125,10 @@ def _without_secrets(value: Any) -> Any:
         key: "[secret]" if _SECRET_KEY.search(key) and isinstance(item, str) else _without_secrets(item)
         for key, item in value.items()
     }
+
+
+def key_from(variable: str | None) -> str | None:
+    """The key in an environment variable. The message never quotes `variable`, which may be the key itself."""
+    if variable and not os.environ.get(variable):
+        raise OptionError("--api-key-env takes the name of a variable that holds the key, and that one is not set.")
+    return os.environ[variable] if variable else None

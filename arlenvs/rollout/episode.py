@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
+from arlenvs.core.errors import DataError
 from arlenvs.core.messages import Message, Reply, ToolCall, Usage
 from arlenvs.core.steps import Info, StopReason
 
 Record = TypeVar("Record")
+# A part replaces the environment's reward in the return, joins the return, or stays on its own turn.
+Role = Literal["outcome", "return", "turn"]
 
 _TOKEN_FIELDS = ("prompt_ids", "token_ids", "logprobs", "policy_versions")
 
@@ -43,11 +46,27 @@ class Episode:
     appends: bool = False  # whether each prompt extends the one before
     tools: list[dict[str, Any]] | None = None
     error: str | None = None
+    branch: dict[str, int] | None = None  # the recorded `sample` that it continues, and from which `turn`
+    roles: dict[str, Role] = field(default_factory=dict)  # of the parts that its turns should have
 
     @property
     def reward(self) -> float:
         """The sum of the environment's rewards."""
         return sum(turn.reward for turn in self.turns)
+
+    @property
+    def total(self) -> float:
+        """The episode's return."""
+        return sum(self.rewards("outcome", "return"))
+
+    def rewards(self, *roles: Role) -> list[float]:
+        """For each turn, the sum of the parts in these roles. With no outcome part, `reward` is the outcome."""
+        names = [name for name, role in self.roles.items() if role in roles]
+        with_reward = "outcome" in roles and "outcome" not in self.roles.values()
+        try:
+            return [turn.reward * with_reward + sum(turn.parts[name] for name in names) for turn in self.turns]
+        except KeyError as missing:
+            raise DataError(f"{self.task_id}, sample {self.sample}, has not been scored for {missing}.") from None
 
     def prompt(self, turn: int) -> list[Message]:
         """Exactly the messages that the policy saw at `turns[turn]`."""

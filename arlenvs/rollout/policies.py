@@ -14,6 +14,7 @@ from arlenvs.core.messages import Message, Reply
 from arlenvs.core.steps import Advice
 from arlenvs.core.threads import run_cpu, run_io
 from arlenvs.rollout.chat import Chat
+from arlenvs.rollout.mistakes import recoverable_mistake
 
 Player = Callable[[list[Message]], Awaitable[Reply | str]]
 
@@ -41,25 +42,33 @@ class Policy(ABC):
 
 
 class Expert(Policy):
-    """Plays `env.expert()`, in well-formed replies that give its reasons."""
+    """Plays `env.expert()`, in well-formed replies that give its reasons.
+
+    With `noise`, that share of turns is a mistake from which the expert can still win, where there is one.
+    """
 
     name = "expert"
+
+    def __init__(self, noise: float = 0.0) -> None:
+        if not 0 <= noise <= 1:
+            raise OptionError(f"noise is a share of turns, from 0 to 1, not {noise}.")
+        self._noise = noise
 
     def settings(self, chat: Chat) -> dict[str, Any]:
         if not chat.unwrapped.has("expert"):
             raise OptionError(f"{chat.unwrapped.id} has no expert(). Choose another policy.")
-        return {}
+        return {"noise": self._noise} if self._noise else {}
 
     def start(self, chat: Chat, seed: int) -> Player:
         self.settings(chat)
-        env = chat.unwrapped
+        env, rng = chat.unwrapped, random.Random(seed)
 
-        async def play(messages: list[Message]) -> Reply:
-            advice = await (run_io if env.blocks else run_cpu)(env.expert)
-            command, reason = advice or ("", "I see no way to win from here.")
-            return chat.prompt.write(Advice(command, reason), env.info["turn"])
+        def reply() -> Reply:
+            advice = Advice(*(env.expert() or ("", "I see no way to win from here.")))
+            mistake = recoverable_mistake(chat, advice.command, rng) if rng.random() < self._noise else None
+            return mistake or chat.prompt.write(advice, env.info["turn"])
 
-        return play
+        return lambda messages: (run_io if env.blocks else run_cpu)(reply)
 
 
 class Random(Policy):
@@ -108,7 +117,7 @@ class _Opener(_Function):
         return _Function(self._opener.start(chat, seed), self.name).start(chat, seed)
 
 
-_NAMED = {"expert": Expert, "random": Random}
+_NAMED: dict[str, type[Policy]] = {"expert": Expert, "random": Random}
 
 
 def _name_of(policy: Any) -> str:

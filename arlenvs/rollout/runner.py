@@ -1,13 +1,15 @@
 """Playing episodes: one, or many at once."""
 
 import asyncio
+import copy
 from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, TypeVar
 
 from arlenvs.core.errors import BackendError, ContextOverflowError
 from arlenvs.core.hashing import stable_hash
-from arlenvs.core.messages import Reply
+from arlenvs.core.messages import Message, Reply
 from arlenvs.core.steps import Info, StopReason
 from arlenvs.core.tasks import Task
 from arlenvs.rollout.chat import Chat
@@ -15,6 +17,7 @@ from arlenvs.rollout.episode import Episode, Turn
 from arlenvs.rollout.policies import Policy, as_policy
 
 Job = TypeVar("Job")
+Situation = tuple[list[Message], Info]  # what a chat's last reset or step gave
 
 _CHAT_KEYS = ("observation", "command", "format_valid")
 _in_play: dict[int, object] = {}  # by the id of each environment that is in an episode
@@ -33,55 +36,59 @@ async def run_episode(
         raise TypeError(f"run_episode takes an arlenvs.Chat, not {type(chat).__name__}. Put wrappers inside the Chat.")
     env, claim = chat.unwrapped, object()
     chosen = env.tasks[stable_hash(seed) % len(env.tasks)] if task is None else env.choose_task({"task": task})
+    own_seed = stable_hash(seed, env.id, chosen.id, sample, step)
+    reset = {"seed": own_seed % 2**32, "options": {"task": chosen.id}}
+    tags, appends = dict(chosen.tags), chat.history == "all"
+    begun = Episode(env.id, chosen.id, sample, None, None, "error", [], tags, reset, appends=appends, tools=chat.tools)
     is_free = _in_play.setdefault(id(env), claim) is claim
     try:
-        own_seed = stable_hash(seed, env.id, chosen.id, sample, step)
-        return await _play(chat if is_free else chat.fork(), as_policy(policy), chosen, sample, own_seed)
+        return await _play(chat if is_free else chat.fork(), as_policy(policy), begun, own_seed)
     finally:
         if is_free:
             del _in_play[id(env)]
 
 
-async def _play(chat: Chat, policy: Policy, chosen: Task, sample: int, own_seed: int) -> Episode:
-    reset: dict[str, Any] = {"seed": own_seed % 2**32, "options": {"task": chosen.id}}
-    appends = chat.history == "all"
-    turns: list[Turn] = []
+async def continue_episode(
+    chat: Chat, at: Situation, policy: Policy, so_far: Episode, *, seed: int, sample: int
+) -> Episode:
+    """Play on from a fork of `chat`, which has played the turns of `so_far`."""
+    own_seed = stable_hash(seed, so_far.env, so_far.task_id, sample)
+    begun = replace(so_far, sample=sample, branch={"sample": so_far.sample, "turn": len(so_far.turns)}, roles={})
+    return await _play(chat.fork(), policy, begun, own_seed, copy.deepcopy(at))
+
+
+async def _play(chat: Chat, policy: Policy, begun: Episode, own_seed: int, at: Situation | None = None) -> Episode:
+    turns = list(begun.turns)
     info: Info = {}
 
     def episode(stop_reason: StopReason, error: str | None = None) -> Episode:
         success, score = (None, None) if stop_reason == "error" else (info["success"], info["score"])
-        last = {key: value for key, value in info.items() if key not in _CHAT_KEYS}
-        return Episode(
-            env=chat.unwrapped.id,
-            task_id=chosen.id,
-            sample=sample,
+        return replace(
+            begun,
             success=success,
             score=score,
             stop_reason=stop_reason,
             turns=turns,
-            tags=dict(chosen.tags),
-            reset=reset,
             observation=info.get("observation", ""),
-            info=last,
-            appends=appends,
-            tools=chat.tools,
+            info={key: value for key, value in info.items() if key not in _CHAT_KEYS},
             error=error,
         )
 
     try:
-        messages, info = await chat.areset(**reset)
-        play, recorded = policy.start(chat, own_seed), 0
+        messages, info = at or await chat.areset(**begun.reset)
+        play = policy.start(chat, own_seed)
+        recorded = sum(len(turn.messages) for turn in turns) if begun.appends else 0
         while True:
             # Copied before the policy runs, since some add a system message to the list they are given.
             observation, sent = info["observation"], [dict(message) for message in messages[recorded:]]
-            recorded = len(messages) if appends else 0
+            recorded = len(messages) if begun.appends else 0
             asked = perf_counter()
             reply = Reply.of(await play(messages), f"The policy {policy.name}")
             answered = perf_counter()
             messages, reward, terminated, truncated, info = await chat.astep(reply)
             seconds = round(answered - asked, 6), round(perf_counter() - answered, 6)
-            validity = info["format_valid"], info["valid"]
-            turns.append(Turn(observation, sent, reply, info["command"], *validity, reward, policy.name, *seconds))
+            validity, player = (info["format_valid"], info["valid"]), reply.player or policy.name
+            turns.append(Turn(observation, sent, reply, info["command"], *validity, reward, player, *seconds))
             if terminated or truncated:
                 return episode(info.get("stop_reason", "max_turns"))
     except ContextOverflowError as error:

@@ -15,15 +15,7 @@ def turn_messages(reply: Reply, text: str, answer: Any, turn: int) -> list[Messa
     if reply.too_long or not reply.tool_calls:
         shown = _TOO_LONG if reply.too_long else text
         return [{"role": "assistant", "content": shown}, {"role": "user", "content": answer}]
-    calls = [
-        {
-            "id": call.id or f"call_{turn}_{index}",
-            "type": "function",
-            # A server refuses a history that holds arguments which are not JSON.
-            "function": {"name": call.name, "arguments": json.dumps(arguments_of(call) or {})},
-        }
-        for index, call in enumerate(reply.tool_calls)
-    ]
+    calls = call_messages(reply, turn)
     # Every call needs an answer, and a tool message cannot hold a picture.
     has_picture = not isinstance(answer, str)
     results = ["The result follows." if has_picture else answer, *[_NOT_RUN] * (len(calls) - 1)]
@@ -34,4 +26,16 @@ def turn_messages(reply: Reply, text: str, answer: Any, turn: int) -> list[Messa
             for call, result in zip(calls, results, strict=True)
         ),
         *([{"role": "user", "content": answer}] if has_picture else []),
+    ]
+
+
+def call_messages(reply: Reply, turn: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": call.id or f"call_{turn}_{index}",
+            "type": "function",
+            # A server refuses a history that holds arguments which are not JSON.
+            "function": {"name": call.name, "arguments": json.dumps(arguments_of(call) or {})},
+        }
+        for index, call in enumerate(reply.tool_calls)
     ]

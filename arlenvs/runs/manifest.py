@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from arlenvs.core.errors import DataError
 from arlenvs.core.options import explain
 from arlenvs.core.snapshots import check_format
+from arlenvs.rollout.episode import Role
 from arlenvs.runs.storage import forms_of, read_json
 
 FORMAT = 1
@@ -28,7 +29,10 @@ class EnvRecord(_Record):
     policy: dict[str, Any]
     where: dict[str, list[str]]
     tasks: int
+    task_list: str | None = None  # the fingerprint of a task file's ids
     # The rest says how the run was asked for. It may differ on resume.
+    episodes: int | None = None  # how many are planned, if not `samples` for each task
+    holds_test: bool = False
     stand_in: bool = False  # generated tasks in place of a benchmark's
     skipped: dict[str, int] = Field(default_factory=dict)
     given_options: dict[str, Any] = Field(default_factory=dict)
@@ -43,8 +47,15 @@ class EnvRecord(_Record):
             "split": self.split,
             "max_turns": self.max_turns,
             "where": self.where,
+            "task file": self.task_list,
             "data fingerprint": self.fingerprint,
         }
+
+
+class RewardRecord(_Record):
+    role: Role
+    id: str  # of its settings: lines of `rewards.jsonl` with another are out of date
+    settings: dict[str, Any]
 
 
 class Manifest(_Record):
@@ -56,6 +67,9 @@ class Manifest(_Record):
     seed: int
     samples: int
     environments: dict[str, EnvRecord]
+    until_success: bool = False  # a task's samples stop at its first win
+    branched_from: dict[str, Any] | None = None
+    rewards: dict[str, RewardRecord] = Field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -94,6 +108,8 @@ class Manifest(_Record):
             "policy or model": self.policy,
             "protocol": self.protocol,
             "seed": self.seed,
+            "until success": self.until_success,
+            "branched from": self.branched_from,
         }
 
 

@@ -6,18 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from arlenvs.core import registry
 from arlenvs.core.env import Env
 from arlenvs.core.errors import OptionError, unknown
-from arlenvs.core.splits import UnknownSplitError
+from arlenvs.core.hashing import fingerprint
+from arlenvs.core.splits import UnknownSplitError, holds_test
 from arlenvs.rollout.chat import Chat
 from arlenvs.rollout.policies import Policy
 from arlenvs.rollout.protocol import Protocol
 from arlenvs.runs.departures import departures
 from arlenvs.runs.manifest import EnvRecord, Manifest
-from arlenvs.runs.selection import select
+from arlenvs.runs.selection import Selection, select
 from arlenvs.runs.statistics import Keys
 from arlenvs.runs.storage import dumps
 
@@ -64,16 +66,23 @@ def share_out(given: Mapping[str, Any], accepted: Mapping[str, Sequence[str]], w
     return shares
 
 
-def make_for_test(env_id: str, options: Mapping[str, Any]) -> Env[Any]:
-    """An environment whose split, unless one is given, is `test` wherever the data has splits."""
-    if options.get("split") is not None:
+def share_options(given: Mapping[str, Any], env_ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+    known = {env_id: list(registry.env_class(env_id).options_type.model_fields) for env_id in env_ids}
+    return share_out(given, known, "option")
+
+
+def make_for(default_split: str, env_id: str, options: Mapping[str, Any]) -> Env[Any]:
+    """An environment whose split, unless one is given, is `default_split` wherever the data has splits."""
+    if options.get("split") is not None or default_split == "train":
         return registry.make(env_id, **options)
     try:
-        return registry.make(env_id, **{**options, "split": "test"})
+        return registry.make(env_id, **{**options, "split": default_split})
     except UnknownSplitError as error:
         if len(set(error.splits) - {"all"}) > 1:
             choices = ", ".join(dict.fromkeys([*error.splits, "all"]))
-            raise OptionError(f"{env_id}: this data has no test split. Set --split to one of: {choices}.") from None
+            raise OptionError(
+                f"{env_id}: this data has no {default_split} split. Set --split to one of: {choices}."
+            ) from None
     return registry.make(env_id, **options)
 
 
@@ -83,14 +92,15 @@ def plan_env(
     protocol: Protocol,
     options: Mapping[str, Any],
     chat_options: Mapping[str, Any],
-    where: Mapping[str, Sequence[str]],
-    limit: int | None,
+    selection: Selection,
+    default_split: str,
 ) -> EnvPlan:
     part = protocol.part(env_id)
-    env = make_for_test(env_id, {**part.options, **options})
+    listed = selection.task_file.listed(env_id) if selection.task_file else None
+    env = make_for(default_split, env_id, {**part.options, **(listed.options if listed else {}), **options})
     chat = Chat(env, protocol=protocol, **chat_options)
     policy_settings = policy.settings(chat)
-    indices = select(env.tasks, where, limit)
+    indices = select(env.tasks, selection.where, selection.limit, listed.indices(env) if listed else None)
     record = {
         "data": env.data,
         "fingerprint": env.fingerprint,
@@ -99,12 +109,13 @@ def plan_env(
         "options": env.rule_options(),
         "chat": chat.settings(),
         "policy": policy_settings,
-        "where": {tag: sorted(values) for tag, values in where.items()},
+        "where": {tag: sorted(values) for tag, values in selection.where.items()},
+        "task_list": listed and fingerprint(listed.ids),
+        "holds_test": holds_test(env.split, env.splits),
         "tasks": len(indices),
         "stand_in": env.stands_in and env.data == "builtin",
         "skipped": env.skipped(),
-        # Not the neutral ones, since a service's address may hold its token.
-        "given_options": {key: value for key, value in options.items() if key not in env.options.neutral},
+        "given_options": {key: value for key, value in options.items() if _can_record(env, key, value)},
         "given_chat": dict(chat_options),
         "departures": departures(chat, policy_settings),
         "note": part.note,
@@ -113,11 +124,21 @@ def plan_env(
     return EnvPlan(chat, indices, EnvRecord(**json.loads(dumps(record))))
 
 
-def manifest_of(plans: Mapping[str, EnvPlan], policy: Policy, protocol: Protocol, seed: int, samples: int) -> Manifest:
+def _can_record(env: Env[Any], key: str, value: Any) -> bool:
+    """Of the neutral options only names and paths: an address may hold its token, and an object is not JSON."""
+    is_name = isinstance(value, str | Path) and ":" not in str(value)
+    return key not in env.options.neutral or (is_name and key not in env.options.local)
+
+
+def provenance() -> dict[str, Any]:
     versions = {name: metadata.version(name) for name in ("arlenvs", "gymnasium", "numpy")}
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    return {"created": created, "versions": versions | {"python": platform.python_version()}}
+
+
+def manifest_of(plans: Mapping[str, EnvPlan], policy: Policy, protocol: Protocol, seed: int, samples: int) -> Manifest:
     return Manifest(
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions=versions | {"python": platform.python_version()},
+        **provenance(),
         policy=policy.name,
         protocol=protocol.name,
         seed=seed,

@@ -29,7 +29,7 @@ def episode_bar(tallies: Mapping[str, Tally], planned: int, enabled: bool) -> It
         wins = sum(tally.totals["success"] for tally in tallies.values())
         errors = sum(len(tally.failed) for tally in tallies.values())
         status = f"success {wins / max(finished, 1):.1%}" + (f", [red]errors {errors}[/]" if errors else "")
-        bar.update(task, completed=finished, description=status)
+        bar.update(task, total=max(planned, finished), completed=finished, description=status)
 
     with bar:
         task = bar.add_task("", total=planned, completed=sum(map(len, tallies.values())))

@@ -1,21 +1,28 @@
 """Reading a run folder."""
 
 import base64
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from arlenvs.rollout.episode import Episode
 from arlenvs.rollout.pictures import PNG_URL
 from arlenvs.runs.manifest import Manifest
+from arlenvs.runs.parts import Parts
 from arlenvs.runs.storage import read_lines
 from arlenvs.runs.summary import summarise
 from arlenvs.runs.tally import Tally
 
 _STORED_PICTURE = re.compile(r"images/[0-9a-f]+\.png")
 _NOT_AN_EPISODE = (KeyError, TypeError, ValueError, AttributeError)
+
+
+def warn_damaged(place: str) -> None:
+    warnings.warn(f"{place} is damaged and was skipped.", stacklevel=3)
 
 
 class Run:
@@ -28,15 +35,20 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What `arlenvs report --json` prints, computed from the episodes as they are now."""
         damaged: list[str] = []
-        return summarise(self.manifest, self.tallies(damaged.append), damaged)
+        return summarise(self.manifest, self.tallies(damaged.append), damaged, self.reward_summary(damaged.append))
 
-    def episodes(self) -> Iterator[Episode]:
-        """The finished episodes, in the order in which they finished."""
-        return self._read("episodes.jsonl")
+    def episodes(self, damaged: Callable[[str], None] = warn_damaged) -> Iterator[Episode]:
+        """The finished episodes with their reward parts, as they finished. `damaged` hears of each line skipped."""
+        with closing(Parts(self.path, self.manifest, damaged)) as parts:
+            yield from map(parts.joined, self._read("episodes.jsonl", damaged))
 
     def errors(self) -> Iterator[Episode]:
         """Every try that ended in an error, even if the episode was finished later."""
-        return self._read("errors.jsonl")
+        return self._read("errors.jsonl", warn_damaged)
+
+    def reward_summary(self, damaged: Callable[[str], None] = lambda place: None) -> dict[str, Any]:
+        with closing(Parts(self.path, self.manifest, damaged)) as parts:
+            return parts.summary()
 
     def tallies(self, damaged: Callable[[str], None]) -> dict[str, Tally]:
         tallies = {env_id: Tally() for env_id in self.manifest.environments}
@@ -48,12 +60,17 @@ class Run:
                     damaged(place)
         return tallies
 
-    def _read(self, name: str) -> Iterator[Episode]:
-        for place, record in read_lines(self.path / name, _warn_damaged):
+    def _read(self, name: str, damaged: Callable[[str], None]) -> Iterator[Episode]:
+        for place, record in read_lines(self.path / name, damaged):
             try:
-                yield self._with_pictures(Episode.from_json(record))
+                episode = self._with_pictures(Episode.from_json(record))
+                is_whole = episode.env in self.manifest.environments and math.isfinite(episode.reward)
             except _NOT_AN_EPISODE:
-                _warn_damaged(place)
+                is_whole = False
+            if is_whole:
+                yield episode
+            else:
+                damaged(place)
 
     def _with_pictures(self, episode: Episode) -> Episode:
         """Put each stored picture back, so that a prompt is again exactly what the policy saw."""
@@ -68,5 +85,5 @@ class Run:
         return f"Run({str(self.path)!r})"
 
 
-def _warn_damaged(place: str) -> None:
-    warnings.warn(f"{place} is damaged and was skipped.", stacklevel=3)
+def as_run(run: Run | str | Path) -> Run:
+    return run if isinstance(run, Run) else Run(run)

@@ -17,9 +17,15 @@ _CUT_SHORT_LIMIT = 0.02
 _MOST_TAG_VALUES = 100
 
 
-def summarise(manifest: Manifest, tallies: Mapping[str, Tally], damaged: Sequence[str] = ()) -> dict[str, Any]:
+def summarise(
+    manifest: Manifest,
+    tallies: Mapping[str, Tally],
+    damaged: Sequence[str] = (),
+    rewards: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """`rewards` is what `Run.reward_summary` gives."""
     environments = {
-        env_id: _environment(record, tallies[env_id], manifest.samples)
+        env_id: _environment(record, tallies[env_id], manifest, (rewards or {}).get(env_id, {}))
         for env_id, record in manifest.environments.items()
     }
     counts = {key: sum(env[key] for env in environments.values()) for key in ("planned", "finished", "errors")}
@@ -38,8 +44,18 @@ def summarise(manifest: Manifest, tallies: Mapping[str, Tally], damaged: Sequenc
     }
 
 
-def _environment(record: EnvRecord, tally: Tally, samples: int) -> dict[str, Any]:
-    planned, finished, totals = record.tasks * samples, len(tally), tally.totals
+def planned_episodes(manifest: Manifest, record: EnvRecord, tally: Tally) -> int:
+    """Where tries stop at a win, each task that is still open counts for one more."""
+    if not manifest.until_success:
+        return record.tasks * manifest.samples if record.episodes is None else record.episodes
+    tasks, tries = np.unique(tally.tasks, return_counts=True)
+    return len(tally) + record.tasks - len(np.union1d(tally.solved, tasks[tries >= manifest.samples]))
+
+
+def _environment(record: EnvRecord, tally: Tally, manifest: Manifest, rewards: Mapping[str, Any]) -> dict[str, Any]:
+    planned, finished, totals = planned_episodes(manifest, record, tally), len(tally), tally.totals
+    # Both estimates need a fixed number of independent tries of each task.
+    samples = 0 if manifest.until_success or manifest.branched_from else manifest.samples
     missing = max(planned - finished, 0)
 
     def per(total: str, count: float) -> float | None:
@@ -59,11 +75,13 @@ def _environment(record: EnvRecord, tally: Tally, samples: int) -> dict[str, Any
         "errors": len(tally.failed),
         **{name: bounded_mean(tally.outcome(name), tally.clusters) if finished else None for name in OUTCOMES},
         "bounds": bounds if missing else None,
+        "solved_tasks": len(tally.solved) if manifest.until_success else None,
         "pass_at_k": _pass_at_each_k(tally, samples),
         "maj_at_k": {str(samples): majority(tally.outcome("success"), tally.tasks, tally.answers)}
         if samples > 1 and tally.answers.any()
         else {},
         "reward": per("reward", finished),
+        "rewards": {name: part | {"missing": max(finished - part["scored"], 0)} for name, part in rewards.items()},
         "turns": per("turns", finished),
         "valid_format": per("format_valid", totals["turns"]),
         "valid_command": per("valid", totals["turns"]),
@@ -78,7 +96,7 @@ def _environment(record: EnvRecord, tally: Tally, samples: int) -> dict[str, Any
 
 
 def _pass_at_each_k(tally: Tally, samples: int) -> dict[str, float]:
-    ks = sorted({samples, *(2**power for power in range(samples.bit_length()))}) if len(tally) else []
+    ks = sorted({samples, *(2**power for power in range(samples.bit_length()))}) if samples and len(tally) else []
     rates = {str(k): pass_at_k(tally.outcome("success"), tally.tasks, k) for k in ks}
     return {k: rate for k, rate in rates.items() if rate is not None}
 
@@ -110,5 +128,8 @@ def _warnings(env: Mapping[str, Any]) -> Iterator[str]:
         )
     if (env["cut_short"] or 0) > _CUT_SHORT_LIMIT:
         yield f"{env['cut_short']:.1%} of replies were cut short, which lowers the score. Raise --max-tokens."
+    for name, part in env["rewards"].items():
+        if part["missing"]:
+            yield f"the reward {name} is missing for {part['missing']} episodes. 'arlenvs score' tries them again."
     if overflows := env["stop_reasons"].get("context"):
         yield f"{overflows} of {env['finished']} episodes outgrew the context, and were scored as they stood."

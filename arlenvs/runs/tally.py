@@ -85,6 +85,11 @@ class Tally:
         return np.array(self._tasks)
 
     @property
+    def solved(self) -> Keys:
+        """The tasks that were won at least once."""
+        return np.unique(self.tasks[self.outcome("success") > 0])
+
+    @property
     def answers(self) -> Keys:
         return np.array(self._answers)
 

@@ -17,22 +17,22 @@ from arlenvs.rollout.pictures import PNG_URL
 from arlenvs.runs.manifest import Manifest
 from arlenvs.runs.run import Run
 from arlenvs.runs.storage import LineLog, forms_of, write_json
-from arlenvs.runs.summary import summarise
+from arlenvs.runs.summary import planned_episodes, summarise
 
 
 class RunWriter:
     def __init__(self, folder: Path, manifest: Manifest, cleanup: ExitStack) -> None:
         self._folder = folder
         self._episodes = cleanup.enter_context(closing(LineLog(folder / "episodes.jsonl")))
-        self._manifest = self._reconcile(manifest)
-        write_json(folder / "run.json", self._manifest.model_dump())
+        self.manifest = self._reconcile(manifest)
+        write_json(folder / "run.json", self.manifest.model_dump())
         self._errors = cleanup.enter_context(closing(LineLog(folder / "errors.jsonl")))
         self._damaged: list[str] = []
         self.tallies = Run(folder).tallies(self._damaged.append)
         self.write_summary()
 
     def add(self, episode: Episode) -> None:
-        with _writing(self._folder):
+        with writing_to(self._folder):
             record = episode.to_json()
             for turn in record["turns"]:
                 turn["messages"] = [self._with_image_files(message) for message in turn["messages"]]
@@ -44,11 +44,15 @@ class RunWriter:
                 self._episodes.append(record)
                 tally.add(record)
 
+    def planned(self) -> int:
+        records = self.manifest.environments
+        return sum(planned_episodes(self.manifest, records[env_id], tally) for env_id, tally in self.tallies.items())
+
     def summary(self) -> dict[str, Any]:
-        return summarise(self._manifest, self.tallies, self._damaged)
+        return summarise(self.manifest, self.tallies, self._damaged, Run(self._folder).reward_summary())
 
     def write_summary(self) -> None:
-        with _writing(self._folder):
+        with writing_to(self._folder):
             write_json(self._folder / "summary.json", self.summary())
 
     def _reconcile(self, new: Manifest) -> Manifest:
@@ -58,7 +62,7 @@ class RunWriter:
         old = Manifest.read(self._folder)
         conflicts = list(old.conflicts(new))
         if not conflicts:
-            return new.model_copy(update={**(old.model_extra or {}), "created": old.created})
+            return new.model_copy(update={**(old.model_extra or {}), "created": old.created, "rewards": old.rewards})
         if has_episodes:
             listed = "".join(f"\n  {conflict}" for conflict in conflicts)
             raise DataError(f"{self._folder} holds a run with other settings:{listed}\nUse those, or another folder.")
@@ -86,13 +90,8 @@ class RunWriter:
 @contextmanager
 def open_run(folder: Path, manifest: Manifest) -> Iterator[RunWriter]:
     """Begin the run that `manifest` describes, or continue it. The summary is written however it ends."""
-    with ExitStack() as cleanup:
-        with _writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                cleanup.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-            except filelock.Timeout:
-                raise DataError(f"{folder} is in use by another process. Let it end, or use another folder.") from None
+    with locked(folder), ExitStack() as cleanup:
+        with writing_to(folder):
             writer = RunWriter(folder, manifest, cleanup)
         try:
             yield writer
@@ -104,7 +103,20 @@ def open_run(folder: Path, manifest: Manifest) -> Iterator[RunWriter]:
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other processes from writing to it."""
+    with ExitStack() as lock:
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+            except filelock.Timeout:
+                raise DataError(f"{folder} is in use by another process. Let it end, or use another folder.") from None
+        yield
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -18,6 +18,8 @@ BENCHMARKS = (
     "search_quality",
     "search_large",
     "search_server",
+    "export",
+    "viewer",
 )
 
 

@@ -35,6 +35,7 @@ class MathOptions(Options):
     answer_column: str | None = Field(None, description="where the usual names do not fit")
 
     neutral = ("sandbox", "problem_column", "answer_column")  # the columns count through the fingerprint
+    local = ("sandbox",)
 
 
 class State(NamedTuple):
@@ -52,6 +53,7 @@ class MathEnv(Env[State]):
     options: MathOptions
     prompt = MathPrompt
     stands_in = reads_data = True
+    calls_tools = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

@@ -58,6 +58,7 @@ class SearchEnv(Env[State]):
     options: SearchOptions
     prompt = SearchPrompt
     stands_in = reads_data = True
+    calls_tools = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

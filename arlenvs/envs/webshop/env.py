@@ -46,7 +46,7 @@ class WebshopOptions(Options):
     browser: bool = Field(False, description="play the site in Chromium, with screenshots")
     chromium: Location | None = Field(None, description="the browser's path, if it is not on PATH")
 
-    neutral = ("browser", "chromium")
+    neutral = local = ("browser", "chromium")
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

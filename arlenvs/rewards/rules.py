@@ -1,0 +1,98 @@
+"""The outcome, and the penalties and bonuses that a rule decides."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from arlenvs.core.env import Env
+from arlenvs.core.messages import Reply
+from arlenvs.rewards.base import Part, Reward, on_last_turn
+from arlenvs.rollout.episode import Episode, Role
+
+_CHARS_PER_TOKEN = 4
+
+
+class Outcome(Reward):
+    """Replaces the environment's reward in the return. ARLArena trains ALFWorld and WebShop on 10 and 0."""
+
+    role: Role = "outcome"
+    success: float = 10.0
+    failure: float = 0.0
+
+    async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
+        return Part(on_last_turn(episode, self.success if episode.success else self.failure))
+
+
+class Invalid(Reward):
+    """A penalty on each turn whose reply is badly formed, or whose command is not understood."""
+
+    role: Role = "turn"
+    penalty: float = Field(0.1, ge=0)
+    format_only: bool = False
+
+    async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
+        valid = (turn.format_valid and (turn.valid or self.format_only) for turn in episode.turns)
+        return Part([0.0 if is_valid else -self.penalty for is_valid in valid])
+
+
+class Length(Reward):
+    """A penalty for each token of a reply beyond the first `free`."""
+
+    penalty: float = Field(0.001, ge=0)
+    free: int = Field(0, ge=0)
+
+    async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
+        return Part([-self.penalty * max(_tokens(turn.reply) - self.free, 0) for turn in episode.turns])
+
+
+class Overlong(Reward):
+    """Falls from 0 to -1 over the last `buffer` tokens before `limit`: of each reply, or of all together."""
+
+    limit: int = Field(ge=1)
+    buffer: int | None = Field(None, ge=1)  # a fifth of the limit
+    per: Literal["turn", "episode"] = "turn"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stays_on_its_turn(cls, values: Any) -> Any:
+        return {"role": "turn"} | values if isinstance(values, dict) and values.get("per") != "episode" else values
+
+    @model_validator(mode="after")
+    def _check_buffer(self) -> Self:
+        if (self.buffer or 0) > self.limit:
+            raise ValueError("buffer cannot be more than limit")
+        return self
+
+    async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
+        lengths = [_tokens(turn.reply) for turn in episode.turns]
+        if self.per == "episode":
+            return Part(on_last_turn(episode, self._penalty(sum(lengths))))
+        return Part(list(map(self._penalty, lengths)))
+
+    def _penalty(self, length: int) -> float:
+        buffer = self.buffer or max(self.limit // 5, 1)
+        return min(max((self.limit - buffer - length) / buffer, -1.0), 0.0)
+
+
+class ToolCalls(Reward):
+    """A bonus for each of the first `cap` calls: valid commands that did not end the task."""
+
+    bonus: float = 0.1
+    cap: int = Field(4, ge=0)
+    only_on_failure: bool = False
+
+    async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
+        turns = episode.turns[:-1] if episode.stop_reason in ("done", "void") else episode.turns
+        calls = [number for number, turn in enumerate(turns) if turn.valid]
+        paid = () if self.only_on_failure and episode.success else calls[: self.cap]
+        return Part([self.bonus * (number in paid) for number in range(len(episode.turns))])
+
+
+def _tokens(reply: Reply) -> int:
+    """As the policy counted them, or else an estimate."""
+    if reply.token_ids is not None:
+        return len(reply.token_ids)
+    if reply.usage:
+        return reply.usage.completion_tokens
+    texts = (reply.text, reply.reasoning or "", *(call.arguments for call in reply.tool_calls))
+    return -(-sum(map(len, texts)) // _CHARS_PER_TOKEN)

@@ -1,0 +1,64 @@
+"""Rewards as they are written on the command line and in recipes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from arlenvs.core import registry
+from arlenvs.core.errors import OptionError, unknown
+from arlenvs.rewards.base import Reward
+from arlenvs.rewards.function import Function
+from arlenvs.rewards.judge import Judge
+from arlenvs.rewards.rules import Invalid, Length, Outcome, Overlong, ToolCalls
+from arlenvs.rewards.shaping import Barrier, Lyapunov, Progress
+
+_KINDS: dict[str, type[Reward]] = {
+    kind.kind(): kind for kind in (Outcome, Invalid, Length, Overlong, ToolCalls, Judge, Progress, Lyapunov, Barrier)
+}
+# What each shaping mode adds to the outcome.
+_MODES: dict[str, tuple[type[Reward], ...]] = {
+    "outcome_only": (),
+    "naive_dense": (Progress,),
+    "lyapunov_only": (Lyapunov,),
+    "full_clb": (Lyapunov, Barrier),
+}
+_NEXT_SETTING = re.compile(r",\s*(?=\w+=)")
+
+
+def parse(specs: Any) -> list[Reward]:
+    """Rewards from one of these, or a list: "kind,key=value", `{"kind": ..., key: value}`, a function, a `Reward`.
+
+    A kind is a reward's name, a shaping mode or `module:name`.
+    """
+    is_many = isinstance(specs, Iterable) and not isinstance(specs, str | Mapping | Reward)
+    rewards = [reward for spec in (specs if is_many else [specs]) if spec is not None for reward in _build(spec)]
+    for name, count in Counter(reward.name for reward in rewards).items():
+        if count > 1:
+            raise OptionError(f"Two rewards are called {name!r}. Leave one out, or give it name=OTHER.")
+    return rewards
+
+
+def _build(spec: Any) -> Iterator[Reward]:
+    if isinstance(spec, str):
+        kind, *pairs = _NEXT_SETTING.split(spec.strip())
+        spec = {"kind": kind} | dict(pair.split("=", 1) for pair in pairs)
+    settings = dict(spec) if isinstance(spec, Mapping) else {"kind": spec}
+    kind = settings.pop("kind", None)
+    owner = f"The reward {getattr(kind, '__name__', kind)}"
+    if isinstance(kind, str) and kind.lower() in _MODES:
+        # `weight` scales the shaping, and the other settings are the outcome's.
+        weight = {"weight": settings.pop("weight")} if "weight" in settings and _MODES[kind.lower()] else {}
+        yield Outcome.parse(settings, owner)
+        yield from (part.parse(weight, owner) for part in _MODES[kind.lower()])
+        return
+    if isinstance(kind, str):
+        kind = registry.load_object(kind) if ":" in kind else _KINDS.get(kind.lower(), kind)
+    if isinstance(kind, Reward):
+        yield kind.parse(dict(kind) | settings, owner) if settings else kind
+    elif isinstance(kind, type) and issubclass(kind, Reward):
+        yield kind.parse(settings, owner)
+    elif callable(kind):
+        yield Function.parse(settings | {"function": kind}, owner)
+    else:
+        raise OptionError(f"{unknown('reward', kind, [*_KINDS, *_MODES, 'module:function'])} Write KIND,KEY=VALUE.")

@@ -1,0 +1,53 @@
+"""Reading a list of tasks, as `arlenvs tasks` writes it or a person saves it."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from arlenvs.core import registry
+from arlenvs.core.env import Env
+from arlenvs.core.errors import DataError
+from arlenvs.datasets.tables import Row, read_rows
+from arlenvs.datasets.writing import from_cell
+
+
+class Listed(NamedTuple):
+    ids: dict[str, str]  # in order, each with its place in the file
+    options: dict[str, str]  # the data and the split, where the file names them
+
+    def indices(self, env: Env[Any]) -> list[int]:
+        index_of = {task.id: index for index, task in enumerate(env.tasks)}
+        found = [index_of.get(task_id, -1) for task_id in self.ids]
+        if -1 in found:
+            task_id, where = list(self.ids.items())[found.index(-1)]
+            raise DataError(f"{where}: the split {env.split!r} of {env.data} has no task {task_id!r:.100}.")
+        return found
+
+
+class TaskFile:
+    """A table with a `task_id` column, and maybe `env`, `data` and `split`."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = path
+        self._rows = [(row.where, _cells(row)) for row in read_rows(path)]
+
+    def listed(self, env_id: str) -> Listed:
+        rows = [(where, row) for where, row in self._rows if registry.is_called(env_id, row.get("env", env_id))]
+        if not rows:
+            raise DataError(f"{self._path} lists no task of {env_id}.")
+        values = {key: {row[key] for _, row in rows if key in row} for key in ("data", "split")}
+        if len(values["data"]) > 1:
+            raise DataError(f"{self._path} lists tasks of more than one data set: {', '.join(sorted(values['data']))}.")
+        options = {key: "all" if len(named) > 1 else named.pop() for key, named in values.items() if named}
+        return Listed({row["task_id"]: where for where, row in rows}, options)
+
+
+def _cells(row: Row) -> dict[str, str]:
+    values = {key.replace(" ", "_"): value for key, value in row.values.items()}
+    cells = {
+        key: from_cell(str(values[key]).strip())
+        for key in ("task_id", "env", "data", "split")
+        if values.get(key) is not None
+    }
+    if not cells.get("task_id"):
+        raise DataError(f"{row.where}: there is no task_id. The columns are: {', '.join(row.values)}.")
+    return {key: cell for key, cell in cells.items() if cell}

@@ -1,0 +1,74 @@
+"""Writing an environment's tasks for other trainers, chosen by how often a run passed them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from arlenvs.core import registry
+from arlenvs.core.env import Env
+from arlenvs.core.errors import DataError, OptionError
+from arlenvs.core.hashing import stable_hash
+from arlenvs.datasets.writing import JSON, write_table
+from arlenvs.runs.rebuild import rebuild_env
+from arlenvs.runs.run import Run, as_run, warn_damaged
+
+_COLUMNS = {"env": str, "data": str, "split": str, "task_id": str, "index": int, "tags": JSON}
+
+
+def write_tasks(
+    env: str,
+    out: str | Path,
+    *,
+    run: Run | str | Path | None = None,
+    pass_rate: tuple[float, float] | None = None,
+    sort: Literal["easy", "hard"] | None = None,
+    options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Write a row for each task as JSONL, parquet or CSV, and return how many.
+
+    With `run`, the tasks are those that it played. `pass_rate` keeps the ones within a range, ends
+    included, and `sort` says which come first.
+    """
+    env_id = registry.resolve(env)
+    if sort not in (None, "easy", "hard"):
+        raise OptionError(f"sort is 'easy' or 'hard', not {sort!r}.")
+    if pass_rate and not 0 <= pass_rate[0] <= pass_rate[1] <= 1:
+        raise OptionError(f"A range of pass rates runs upwards, within 0 to 1, unlike {pass_rate}.")
+    if run is None:
+        if pass_rate or sort:
+            raise OptionError("Pass rates come from a run: add --run RUN.")
+        with closing(registry.make(env_id, **(options or {}))) as made:
+            return write_table(out, _rows(made), _COLUMNS, overwrite=overwrite)
+    run = as_run(run)
+    if env_id not in run.manifest.environments:
+        raise DataError(f"{run.path} has no episodes of {env_id}. It has: {', '.join(run.manifest.environments)}.")
+    with rebuild_env(run, env_id, options) as made:
+        played = list(_with_pass_rates(_rows(made), run, env_id))
+    low, high = pass_rate or (0, 1)
+    rows = [row for row in played if low <= row["pass_rate"] <= high]
+    if not rows:
+        raise DataError(
+            f"None of the {len(played)} tasks that {run.path} played has a pass rate from {low:g} to {high:g}."
+        )
+    if sort:
+        rows.sort(key=lambda row: row["pass_rate"], reverse=sort == "easy")
+    return write_table(out, rows, _COLUMNS | {"episodes": int, "pass_rate": float}, overwrite=overwrite)
+
+
+def _rows(env: Env[Any]) -> Iterator[dict[str, Any]]:
+    source = {"env": env.id, "data": env.data, "split": env.split}
+    return (source | {"task_id": task.id, "index": at, "tags": dict(task.tags)} for at, task in enumerate(env.tasks))
+
+
+def _with_pass_rates(rows: Iterator[dict[str, Any]], run: Run, env_id: str) -> Iterator[dict[str, Any]]:
+    tally = run.tallies(warn_damaged)[env_id]
+    keys, task_of, tries = np.unique(tally.tasks, return_inverse=True, return_counts=True)
+    wins = np.bincount(task_of, tally.outcome("success"))
+    results = {int(key): (int(n), float(won / n)) for key, n, won in zip(keys, tries, wins, strict=True)}
+    for row in rows:
+        if result := results.get(stable_hash(row["task_id"])):
+            yield row | {"episodes": result[0], "pass_rate": result[1]}
