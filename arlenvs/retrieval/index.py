@@ -1,6 +1,5 @@
 """An index, open in this process."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from arlenvs.retrieval.dense import FAISS_FILE, Dense
 from arlenvs.retrieval.encoder import load_encoder
 from arlenvs.retrieval.interface import MAX_TOP_K, Passage, Retriever
 from arlenvs.retrieval.manifest import IndexManifest
-
-_DENSE_WEIGHT = 0.7
 
 
 class Index(Retriever):
@@ -53,11 +50,15 @@ class Index(Retriever):
 
 
 def _fused(by_meaning: list[Hit], by_words: list[Hit]) -> list[Hit]:
-    """A weighted sum of both scores, each scaled so that its list runs from 1 down to 0."""
-    sums: defaultdict[int, float] = defaultdict(float)
-    for hits, weight in ((by_meaning, _DENSE_WEIGHT), (by_words, 1 - _DENSE_WEIGHT)):
-        # A short list of words' matches is all there are: every other passage scores 0.
-        floor = hits[-1].score if hits and (hits is by_meaning or len(hits) == MAX_TOP_K) else 0.0
-        for hit in hits:
-            sums[hit.document] += weight * (hit.score - floor) / (hits[0].score - floor or 1)
+    """The dense score, plus BM25's times the lead of its best passage: words decide where they single one out."""
+    sums = _scaled(by_meaning, by_meaning[-1].score if by_meaning else 0.0)
+    # A short list of words' matches is all there are: every other passage scores 0.
+    words = _scaled(by_words, by_words[-1].score if len(by_words) == MAX_TOP_K else 0.0)
+    first, second, *_ = *words.values(), 0.0, 0.0
+    for document, score in words.items():
+        sums[document] = sums.get(document, 0.0) + (first - second) * score
     return sorted(map(Hit, sums, sums.values()), key=lambda hit: (-hit.score, hit.document))
+
+
+def _scaled(hits: list[Hit], floor: float) -> dict[int, float]:
+    return {hit.document: (hit.score - floor) / (hits[0].score - floor or 1) for hit in hits}
