@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from arlenvs.core.errors import ContextOverflowError as ContextOverflowError
     from arlenvs.core.errors import DataError as DataError
     from arlenvs.core.errors import FatalBackendError as FatalBackendError
+    from arlenvs.core.errors import MissingExtraError as MissingExtraError
+    from arlenvs.core.errors import OptionError as OptionError
     from arlenvs.core.messages import Message as Message
     from arlenvs.core.messages import Reply as Reply
     from arlenvs.core.messages import ToolCall as ToolCall
@@ -44,9 +46,11 @@ if TYPE_CHECKING:
     from arlenvs.runs.evaluate import collect as collect
     from arlenvs.runs.evaluate import evaluate as evaluate
     from arlenvs.runs.export import export as export
+    from arlenvs.runs.pool import task_pool as task_pool
     from arlenvs.runs.replaying import replay as replay
     from arlenvs.runs.run import Run as Run
     from arlenvs.runs.scoring import score as score
+    from arlenvs.runs.statistics import mean_interval as mean_interval
     from arlenvs.runs.task_list import write_tasks as write_tasks
 
 __version__ = "0.1.0"
@@ -65,6 +69,8 @@ _HOMES = {
     "Expert": "rollout.policies",
     "FatalBackendError": "core.errors",
     "Message": "core.messages",
+    "MissingExtraError": "core.errors",
+    "OptionError": "core.errors",
     "Options": "core.options",
     "Parsed": "core.prompt",
     "Policy": "rollout.policies",
@@ -85,11 +91,13 @@ _HOMES = {
     "compare": "runs.compare",
     "evaluate": "runs.evaluate",
     "export": "runs.export",
+    "mean_interval": "runs.statistics",
     "read_table": "datasets.tables",
     "register": "core.registry",
     "replay": "runs.replaying",
     "run_episode": "rollout.runner",
     "score": "runs.scoring",
+    "task_pool": "runs.pool",
     "write_tasks": "runs.task_list",
 }
 __all__ = list(_HOMES)

@@ -2,6 +2,7 @@
 FROM python:3.12-slim
 COPY pyproject.toml README.md LICENSE /src/
 COPY arlenvs /src/arlenvs
+COPY arlenvs_train /src/arlenvs_train
 ARG EXTRAS=serve
 RUN pip install --no-cache-dir "/src[$EXTRAS]" && rm -r /src
 USER 65534:65534

@@ -6,7 +6,7 @@ from typer import Option
 
 import arlenvs
 from arlenvs.cli.arguments import AsJson
-from arlenvs.cli.flags import PolicyFlags, TaskFlags, with_groups
+from arlenvs.cli.flags import PolicyFlags, TaskFlags, play_arguments, with_groups
 from arlenvs.cli.output import say
 from arlenvs.cli.playing import EnvNames, Out, play_and_report
 
@@ -24,7 +24,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Play the train split, to make data for 'arlenvs export'."""
-    arguments = what.arguments() | who.arguments() | {"until_success": until_success, "token_budget": token_budget}
+    arguments = play_arguments(what, who) | {"until_success": until_success, "token_budget": token_budget}
     summary = play_and_report(lambda folder: arlenvs.collect(names, out=folder, **arguments), out, as_json)
     if not summary["complete"]:
         say("The token budget is spent. The same command with a higher --token-budget goes on.", "yellow")

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
@@ -12,6 +13,7 @@ from typer import Option
 
 import arlenvs
 from arlenvs.cli.arguments import Data, EnvOptions, Rewards, given, pairs, settings
+from arlenvs.cli.output import say
 from arlenvs.core.errors import OptionError
 
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "stop")
@@ -42,9 +44,11 @@ class TaskFlags:
 
 @dataclass(frozen=True)
 class PolicyFlags:
-    policy: Annotated[str | None, Option(help="expert, random or module:callable, in place of --model.")] = None
+    policy: Annotated[str | None, Option(help="expert, random, module:callable, or hf to run --model here.")] = None
     noise: Annotated[float | None, Option(help="The share of the expert's turns that are mistakes.")] = None
-    model: Annotated[str | None, Option(help="The model's name at an OpenAI-compatible endpoint.")] = None
+    model: Annotated[str | None, Option(help="The model's name at an OpenAI-compatible endpoint, or its folder.")] = (
+        None
+    )
     base_url: Annotated[str | None, Option(help="The endpoint. The default is $OPENAI_BASE_URL.")] = None
     api_key_env: Annotated[str | None, Option(help="The variable that holds the key, if not OPENAI_API_KEY.")] = None
     api: Annotated[str | None, Option(help="chat, or completions for raw text.")] = None
@@ -62,20 +66,45 @@ class PolicyFlags:
     def arguments(self) -> dict[str, Any]:
         return {"policy": self._policy(), "seed": self.seed or 0, "concurrency": self.concurrency}
 
+    @property
+    def is_local(self) -> bool:
+        return (self.policy or "").lower() == "hf"
+
     def _policy(self) -> Any:
         from arlenvs.rollout.endpoint import key_from
 
         chosen = given(**{name: getattr(self, name) for name in (*_ENDPOINT, *_SAMPLING)})
         if self.noise is not None and (self.policy or "").lower() != "expert":
             raise OptionError("--noise goes with --policy expert.")
+        if self.is_local:
+            if not self.model or chosen.keys() & _ENDPOINT:
+                raise OptionError("--policy hf takes --model NAME_OR_FOLDER and sampling flags, and no endpoint's.")
+            from arlenvs.rollout.tokens.hf import local_policy
+
+            return local_policy(self.model, **chosen)
         if self.model and not self.policy:
             chosen |= {"api_key": key_from(chosen.pop("api_key_env", None)), "extra_body": _body(self.extra_body)}
             return arlenvs.Endpoint(self.model, send_seed=self.seed is not None, **chosen)
         if not self.policy or self.model:
-            raise OptionError("Give either --model with --base-url, or --policy: expert, random or module:callable.")
+            raise OptionError(
+                "Give either --model with --base-url, or --policy: expert, random, hf or module:callable."
+            )
         for key in chosen:
             raise OptionError(f"--{key.replace('_', '-')} goes with --model, not with --policy.")
         return self.policy if self.noise is None else arlenvs.Expert(self.noise)
+
+
+def play_arguments(what: TaskFlags, who: PolicyFlags) -> dict[str, Any]:
+    """A model that `arlenvs-train` saved plays under the protocol that it learnt, if that is one of ours."""
+    from arlenvs.rollout.protocol import shipped
+
+    arguments = what.arguments() | who.arguments()
+    with suppress(OSError, ValueError, AttributeError):
+        learnt = who.is_local and json.loads(Path(who.model or "", "config.json").read_text()).get("arlenvs_protocol")
+        if what.protocol is None and learnt in shipped():
+            say(f"This model was trained under the protocol {learnt}, so that is used. --protocol chooses another.")
+            arguments["protocol"] = learnt
+    return arguments
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

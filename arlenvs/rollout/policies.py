@@ -4,6 +4,7 @@ import inspect
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,10 @@ class Policy(ABC):
         A run records it and resumes only if it is the same. It is also the place to refuse a `chat`.
         """
         return {}
+
+    def in_play(self) -> AbstractContextManager[None]:
+        """Entered before each episode's reset, and left when the episode ends in any way."""
+        return nullcontext()
 
     async def aclose(self) -> None:  # noqa: B027
         """Release what was opened on the running event loop. The policy stays usable."""

@@ -42,7 +42,9 @@ async def run_episode(
     begun = Episode(env.id, chosen.id, sample, None, None, "error", [], tags, reset, appends=appends, tools=chat.tools)
     is_free = _in_play.setdefault(id(env), claim) is claim
     try:
-        return await _play(chat if is_free else chat.fork(), as_policy(policy), begun, own_seed)
+        player = as_policy(policy)
+        with player.in_play():
+            return await _play(chat if is_free else chat.fork(), player, begun, own_seed)
     finally:
         if is_free:
             del _in_play[id(env)]
@@ -54,7 +56,8 @@ async def continue_episode(
     """Play on from a fork of `chat`, which has played the turns of `so_far`."""
     own_seed = stable_hash(seed, so_far.env, so_far.task_id, sample)
     begun = replace(so_far, sample=sample, branch={"sample": so_far.sample, "turn": len(so_far.turns)}, roles={})
-    return await _play(chat.fork(), policy, begun, own_seed, copy.deepcopy(at))
+    with policy.in_play():
+        return await _play(chat.fork(), policy, begun, own_seed, copy.deepcopy(at))
 
 
 async def _play(chat: Chat, policy: Policy, begun: Episode, own_seed: int, at: Situation | None = None) -> Episode:

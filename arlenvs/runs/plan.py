@@ -96,8 +96,10 @@ def plan_env(
     default_split: str,
 ) -> EnvPlan:
     part = protocol.part(env_id)
+    # A protocol's split is the one that scores are reported on, so collecting leaves it.
+    fixed = {key: value for key, value in part.options.items() if key != "split" or default_split != "train"}
     listed = selection.task_file.listed(env_id) if selection.task_file else None
-    env = make_for(default_split, env_id, {**part.options, **(listed.options if listed else {}), **options})
+    env = make_for(default_split, env_id, {**fixed, **(listed.options if listed else {}), **options})
     chat = Chat(env, protocol=protocol, **chat_options)
     policy_settings = policy.settings(chat)
     indices = select(env.tasks, selection.where, selection.limit, listed.indices(env) if listed else None)

@@ -1,6 +1,7 @@
 """Estimates with 95% intervals. The samples of one task are not independent, so all are clustered."""
 
 import math
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -45,6 +46,15 @@ def mean_difference(differences: Floats, clusters: Keys) -> Estimate:
     # Equal differences have no variance, yet a share of tasks as large as Wilson's bound could differ.
     half = _student(count - 1) * math.sqrt(variance) if variance > 1e-15 else _Z**2 / (count + _Z**2)
     return {"mean": mean, "low": max(mean - half, -1.0), "high": min(mean + half, 1.0)}
+
+
+def mean_interval(values: Sequence[float]) -> dict[str, float | None]:
+    """The mean of independent values, such as the results of several seeds, with Student's 95% interval."""
+    mean = float(np.mean(values))
+    if len(values) < 2:
+        return {"mean": mean, "low": None, "high": None}
+    half = _student(len(values) - 1) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
+    return {"mean": mean, "low": mean - half, "high": mean + half}
 
 
 def pass_at_k(successes: Floats, tasks: Keys, k: int) -> float | None:

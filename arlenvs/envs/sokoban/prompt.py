@@ -1,10 +1,11 @@
-"""Sokoban's prompts: our own, and the reading of replies under the `arlarena` protocol."""
+"""Sokoban's prompts: our own two, and the reading of replies under the `arlarena` protocol."""
 
 from collections.abc import Sequence
 
 from arlenvs.core.arlarena import ArlarenaPrompt, as_written
 from arlenvs.core.messages import Reply
 from arlenvs.core.prompt import Exchange, Parsed, Prompt, View
+from arlenvs.core.steps import Advice
 from arlenvs.core.tools import Tool
 from arlenvs.envs.sokoban.rules import COMMANDS
 
@@ -52,3 +53,18 @@ class ArlarenaSokobanPrompt(ArlarenaPrompt, SokobanPrompt):
 
     def format_turn(self, number: int, past: Exchange) -> str:
         return super().format_turn(number, past._replace(command=(past.command or "still").capitalize()))
+
+
+class CompactSokobanPrompt(SokobanPrompt):
+    """The cells inside the outer wall, a word each. The reply is the command alone."""
+
+    def render(self, view: View) -> str:
+        return " ".join(cell for row in view.observation.splitlines()[1:-1] for cell in row.split()[1:-1])
+
+    follow_up = render
+
+    def read_command(self, answer: str) -> str:
+        return answer.strip()
+
+    def write(self, advice: Advice, turn: int) -> Reply:
+        return Reply(advice.command, finish_reason="stop")

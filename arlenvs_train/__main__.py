@@ -1,0 +1,3 @@
+from arlenvs_train.cli import main
+
+main()

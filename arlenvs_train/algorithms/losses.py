@@ -1,0 +1,82 @@
+"""Policy losses. Each gives the loss of every token, as a [row, token] matrix."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from arlenvs_train.algorithms.switches import Switches
+
+_LOG_LIMIT = 20  # keeps an exponential finite
+
+
+class Tokens(NamedTuple):
+    """[row, token] matrices of the sampled tokens alone, padded on the right."""
+
+    mask: Tensor
+    advantage: Tensor
+    old_log_prob: Tensor
+    log_prob: Tensor
+
+    @property
+    def log_ratio(self) -> Tensor:
+        return torch.where(self.mask, self.log_prob - self.old_log_prob, 0)
+
+    @property
+    def ratio(self) -> Tensor:
+        return self.log_ratio.clamp(-_LOG_LIMIT, _LOG_LIMIT).exp()
+
+    @property
+    def sequence_ratio(self) -> Tensor:
+        """The row's geometric mean of ratios, whose gradient goes to each token alone."""
+        mean = self.row_mean(self.log_ratio).detach()
+        return (mean + (self.log_prob - self.log_prob.detach())).clamp(max=10).exp()
+
+    def row_mean(self, values: Tensor) -> Tensor:
+        return torch.where(self.mask, values, 0).sum(1, keepdim=True) / self.mask.sum(1, keepdim=True).clamp(min=1)
+
+
+def ppo_clip(tokens: Tokens, switches: Switches) -> Tensor:
+    loss = _clipped(tokens.ratio, tokens.advantage, switches)
+    if switches.dual_clip is None:
+        return loss
+    return torch.where(tokens.advantage < 0, torch.minimum(loss, -switches.dual_clip * tokens.advantage), loss)
+
+
+def gspo(tokens: Tokens, switches: Switches) -> Tensor:
+    return _clipped(tokens.sequence_ratio, tokens.advantage, switches)
+
+
+def cispo(tokens: Tokens, switches: Switches) -> Tensor:
+    """Clips the weight of the gradient, and so drops no token."""
+    weight = tokens.ratio.clamp(1 - switches.eps_low, 1 + switches.eps_high).detach()
+    return -weight * tokens.advantage * tokens.log_prob
+
+
+def sapo(tokens: Tokens, switches: Switches) -> Tensor:
+    """A smooth gate in place of the clip."""
+    tau = torch.full_like(tokens.advantage, switches.tau_neg).masked_fill(tokens.advantage > 0, switches.tau_pos)
+    return -tokens.advantage * 4 / tau * torch.sigmoid(tau * (tokens.ratio - 1))
+
+
+LOSSES: dict[str, Callable[[Tokens, Switches], Tensor]] = {
+    loss.__name__: loss for loss in (ppo_clip, gspo, cispo, sapo)
+}
+
+
+def sequence_mask(tokens: Tokens, delta: float | None) -> Tensor:
+    """The mask without the rows of negative advantage that the policy has already left by more than `delta`."""
+    if delta is None:
+        return tokens.mask
+    return tokens.mask & ~((tokens.row_mean(tokens.advantage) < 0) & (-tokens.row_mean(tokens.log_ratio) > delta))
+
+
+def kl(log_prob: Tensor, ref_log_prob: Tensor) -> Tensor:
+    """Schulman's k3 estimate."""
+    log_ratio = (ref_log_prob - log_prob).clamp(-_LOG_LIMIT, _LOG_LIMIT)
+    return (log_ratio.exp() - log_ratio - 1).clamp(-10, 10)
+
+
+def _clipped(ratio: Tensor, advantage: Tensor, switches: Switches) -> Tensor:
+    return torch.maximum(-advantage * ratio, -advantage * ratio.clamp(1 - switches.eps_low, 1 + switches.eps_high))

@@ -1,0 +1,66 @@
+"""Every choice in which methods differ. The defaults are GRPO's, as ARLArena runs it."""
+
+from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from pydantic import Field
+
+from arlenvs import OptionError
+from arlenvs_train.settings import Settings, unknown
+
+
+class Switches(Settings):
+    # Clipping of the importance ratio.
+    loss: str = "ppo_clip"
+    eps_low: float = Field(0.2, ge=0)
+    eps_high: float = Field(0.2, ge=0)
+    dual_clip: float | None = Field(3.0, gt=1)  # ppo_clip: the most that a ratio counts for, where A < 0
+    tau_pos: float = Field(1.0, gt=0)  # sapo
+    tau_neg: float = Field(1.05, gt=0)
+    seq_mask_delta: float | None = None  # drops a row with A < 0 whose mean log-ratio is below minus this
+
+    # Aggregation.
+    aggregation: str = "token-mean"
+    divide_by_max_tokens: bool = False
+    masked_rows_count: bool = False  # rows that the sequence mask drops stay in the denominator
+
+    # Advantages.
+    advantage: str = "grpo"
+    statistics: Literal["turn", "trajectory"] = "turn"  # what a group's mean and deviation are taken over
+    divide_by_std: bool = True
+    gamma: float = Field(0.95, ge=0, le=1)  # gigpo: for each turn; reinforce_pp: for each token
+    step_weight: float = 1.0  # gigpo
+    similarity_threshold: float | None = Field(None, gt=0, le=1)  # gigpo: how alike two anchors must be
+    empg_k: float = 1.0
+    empg_k_next: float = 1.0
+    empg_zeta: float = 0.05
+    shuffle_advantages: bool = False  # a control, under which nothing should be learnt
+
+    # Filtering.
+    filter: str = "none"
+    filter_on: Literal["outcome", "success"] = "outcome"
+    filter_tries: int = Field(3, ge=1)
+    filter_warmup: int = Field(0, ge=0)  # steps without it
+
+    # Further terms and masks.
+    kl_coef: float = Field(0.01, ge=0)
+    entropy_coef: float = 0.001
+    mask_void: bool = True  # an episode that ended in a void turn is not trained, but counts in its group
+    mask_cut_short: bool = False  # likewise for a row that ran into a token limit
+    row_unit: Literal["auto", "turn"] = "auto"  # auto: a trajectory where history appends, if the advantage allows
+
+
+def chosen(switch: str, name: str, built_in: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
+    """One of ours by name, or a user's as `module:function`."""
+    if ":" not in name:
+        if name not in built_in:
+            raise OptionError(f"{unknown(switch, name, built_in)} Your own is module:function.")
+        return built_in[name]
+    try:
+        function = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise OptionError(f"Cannot load {switch}={name}: {error}.") from None
+    if not callable(function):
+        raise OptionError(f"{switch}={name} is not a function.")
+    return function  # type: ignore[no-any-return]

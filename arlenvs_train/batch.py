@@ -1,0 +1,38 @@
+"""From groups of episodes to the rows that the algorithms see."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from arlenvs.rollout.tokens import TokenRow, token_rows
+from arlenvs_train.algorithms import Group, Rows, Switches
+from arlenvs_train.algorithms.advantages import BY_TURN
+from arlenvs_train.scorer import sampled_mask
+
+
+class Batch(NamedTuple):
+    tokens: list[TokenRow]
+    rows: Rows  # its entropy is 0 until the learner has scored the tokens
+
+
+def batch_of(groups: Sequence[Group], switches: Switches) -> Batch | None:
+    """None if no episode has a turn. A masked row is not trained, but counts in its group's statistics."""
+    merge = switches.row_unit == "auto" and switches.advantage not in BY_TURN
+    facts = []
+    for number, (group, episode) in enumerate((g, episode) for g, members in enumerate(groups) for episode in members):
+        joining, own = episode.rewards("outcome", "return"), episode.rewards("turn")
+        for row in token_rows(episode, merge=merge):
+            turns = slice(row.turns.start, row.turns.stop)
+            is_void = switches.mask_void and episode.stop_reason == "void"
+            is_cut = switches.mask_cut_short and (
+                episode.stop_reason == "context" or any(turn.reply.cut_short for turn in episode.turns[turns])
+            )
+            anchor = episode.turns[turns.start].observation
+            facts.append((row, group, number, sum(joining[turns]), sum(own[turns]), anchor, not (is_void or is_cut)))
+    if not facts:
+        return None
+    tokens, group_of, trajectory, reward, own_reward, anchors, is_trained = zip(*facts, strict=True)
+    mask = sampled_mask(tokens).numpy() & np.array(is_trained)[:, None]
+    rewards = np.array(reward, np.float64), np.array(own_reward, np.float64)
+    return Batch(list(tokens), Rows(group_of, trajectory, *rewards, anchors, mask, np.zeros(len(tokens))))

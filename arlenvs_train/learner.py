@@ -1,0 +1,166 @@
+"""The learner: it scores rows, takes optimiser steps and keeps its state. It knows no algorithm."""
+
+import copy
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from arlenvs import OptionError
+from arlenvs.rollout.tokens import ChatTokenizer, TokenRow
+from arlenvs.rollout.tokens.hf import load_model
+from arlenvs_train.algorithms import Likelihood, Objective
+from arlenvs_train.models import add_lora
+from arlenvs_train.recipe import Learning
+from arlenvs_train.scorer import Scorer, sampled_mask
+
+
+class Scores(NamedTuple):
+    """[row, token] matrices on the CPU."""
+
+    log_prob: Tensor
+    entropy: Tensor
+
+
+class Update(NamedTuple):
+    scores: Scores  # before the step
+    terms: dict[str, float]
+    grad_norm: float  # if it is not finite, the step was skipped
+
+
+class Learner(Protocol):
+    def score(self, rows: Sequence[TokenRow], *, at_start: bool = False) -> Scores: ...
+
+    def update(self, rows: Sequence[TokenRow], objective: Objective | Likelihood, lr: float) -> Update: ...
+
+    def save(self, folder: Path) -> None: ...
+
+    def load(self, folder: Path) -> None: ...
+
+    def export(self, folder: Path, notes: dict[str, Any]) -> None:
+        """Write a plain Hugging Face folder, with `notes` in its configuration. Training cannot go on afterwards."""
+
+
+class TorchLearner:
+    def __init__(
+        self, settings: Learning, tokenizer: ChatTokenizer, *, temperature: float = 1, keeps_start: bool = False
+    ) -> None:
+        self._settings, self._tokenizer = settings, tokenizer
+        self.device = device_of(settings)
+        on_gpu = self.device.type == "cuda"
+        self.autocast = torch.bfloat16 if (on_gpu if settings.bf16 is None else settings.bf16) else None
+        self.model = load_model(str(settings.model))
+        self._start = None
+        if keeps_start and not settings.lora:
+            self._start = Scorer(copy.deepcopy(self.model).requires_grad_(False), tokenizer, temperature).to(
+                self.device
+            )
+        self._peft = add_lora(self.model, settings.lora, settings.seed) if settings.lora else None
+        self._scorer = Scorer(self.model, tokenizer, temperature).to(self.device)
+        self._recomputed = []
+        if on_gpu if settings.gradient_checkpointing is None else settings.gradient_checkpointing:
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+            self._recomputed = [part for part in self.model.modules() if isinstance(part, GradientCheckpointingLayer)]
+        self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self._optimizer = torch.optim.AdamW(self._trained.values(), weight_decay=settings.weight_decay)
+        for weight in self._trained.values():  # AdamW would wait for its first step, and a checkpoint loads in place
+            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+            self._optimizer.state[weight] = {"step": torch.tensor(0.0), **moments}
+
+    @torch.no_grad()
+    def score(self, rows: Sequence[TokenRow], *, at_start: bool = False) -> Scores:
+        scores = _empty_scores(rows)
+        with self._peft.disable_adapter() if at_start and self._peft else nullcontext():
+            for _ in self._passes(self._start if at_start and self._start else self._scorer, rows, scores):
+                pass
+        return scores
+
+    def update(self, rows: Sequence[TokenRow], objective: Objective | Likelihood, lr: float) -> Update:
+        scores, sums = _empty_scores(rows), dict[str, float]()
+        with self._recomputing():
+            for numbers, (log_prob, entropy) in self._passes(self._scorer, rows, scores):
+                terms = objective.terms(numbers, log_prob, entropy)
+                terms["total"].backward()  # type: ignore[no-untyped-call]
+                sums = {name: sums.get(name, 0.0) + term.item() for name, term in terms.items()}
+        norm = torch.nn.utils.clip_grad_norm_(self._trained.values(), self._settings.max_grad_norm)
+        if norm.isfinite():
+            self._optimizer.param_groups[0]["lr"] = lr
+            self._optimizer.step()
+        self._optimizer.zero_grad()
+        return Update(scores, sums, norm.item())
+
+    def save(self, folder: Path) -> None:
+        self._checkpoint("save", folder)
+
+    def load(self, folder: Path) -> None:
+        self._checkpoint("load", folder)
+
+    def export(self, folder: Path, notes: dict[str, Any]) -> None:
+        if self._peft:
+            self._peft.merge_and_unload()
+        self.model.config.update(notes)
+        self.model.save_pretrained(folder)
+        self._tokenizer.processor.save_pretrained(folder)
+
+    def _passes(self, scorer: Scorer, rows: Sequence[TokenRow], scores: Scores) -> Iterator[tuple[list[int], Scores]]:
+        """The scores of each micro-batch, which are also copied into `scores`."""
+        for numbers in micro_batches(rows, self._settings.micro_batch_tokens):
+            with torch.autocast(self.device.type, self.autocast, self.autocast is not None):
+                part = Scores(*scorer([rows[number] for number in numbers]))
+            for whole, values in zip(scores, part, strict=True):
+                whole[numbers, : values.shape[1]] = values.detach().cpu()
+            yield numbers, part
+
+    @contextmanager
+    def _recomputing(self) -> Iterator[None]:
+        """Layers checkpoint only in training mode. `train()` would also turn dropout on, and ratios would leave 1."""
+        for layer in self._recomputed:
+            layer.training = True
+        try:
+            yield
+        finally:
+            for layer in self._recomputed:
+                layer.training = False
+
+    def _checkpoint(self, verb: str, folder: Path) -> None:
+        import torch.distributed.checkpoint as distributed
+
+        state = {
+            f"{kind}/{name}": tensor
+            for name, weight in self._trained.items()
+            for kind, tensor in ({"weight": weight.detach()} | self._optimizer.state[weight]).items()
+        }
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # it remarks on being in one process
+            try:
+                getattr(distributed, verb)(state, checkpoint_id=folder)
+            except distributed.CheckpointException as failure:  # type: ignore[attr-defined]
+                raise OSError(f"cannot {verb} {folder} ({next(iter(failure.failures.values()))[0]!r})") from None
+
+
+def device_of(settings: Learning) -> torch.device:
+    try:
+        device = torch.device(settings.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise OptionError(f"device={settings.device!r} is not a device. Give cpu, cuda or cuda:N.") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise OptionError(f"device={settings.device}, but this machine has {torch.cuda.device_count()} GPUs.")
+    return device
+
+
+def micro_batches(rows: Sequence[TokenRow], limit: int) -> Iterator[list[int]]:
+    """Rows of like length together, up to `limit` tokens with their padding. A longer row goes alone."""
+    numbers = sorted(range(len(rows)), key=lambda number: (-len(rows[number].ids), rows[number].ids))
+    while numbers:
+        size = max(limit // len(rows[numbers[0]].ids), 1)
+        yield numbers[:size]
+        numbers = numbers[size:]
+
+
+def _empty_scores(rows: Sequence[TokenRow]) -> Scores:
+    shape = sampled_mask(rows).shape
+    return Scores(torch.zeros(shape), torch.zeros(shape))

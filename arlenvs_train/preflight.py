@@ -1,0 +1,115 @@
+"""What can be found wrong before any weights are loaded, and what a resumed stage must have in common with its past."""
+
+import hashlib
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import arlenvs
+from arlenvs import DataError, OptionError
+from arlenvs.rollout.tokens.hf import load_config
+from arlenvs_train.learner import device_of
+from arlenvs_train.models import load_tokenizer
+from arlenvs_train.recipe import Cloning, Recipe, Shared
+from arlenvs_train.rollouts import Environments
+from arlenvs_train.scoring import Split, options_for
+
+# These change no weights, but for rounding.
+_FREE = {"steps", "epochs", "device", "bf16", "gradient_checkpointing", "micro_batch_tokens", "sample_batch_tokens"}
+_FREE |= {
+    "save_every",
+    "keep_checkpoints",
+    "trackers",
+    "concurrency",
+    "retries",
+    "max_error_share",
+    "validation",
+    "test",
+}
+_BY_CONTENT = {"model", "env", "protocol", "rewards", "data"}
+
+
+def check(stages: list[Cloning | Recipe]) -> None:
+    first = stages[0]
+    tokenizer = None if isinstance(first, Cloning) and not isinstance(first.model, str) else load_tokenizer(first)
+    for stage in stages:
+        device_of(stage)
+        if stage.model != first.model:
+            raise OptionError("Each stage starts from the one before it, so only the recipe itself names a model.")
+        if "wandb" in stage.trackers and not find_spec("wandb"):
+            raise OptionError("trackers names wandb, which is not installed: pip install wandb")
+        if isinstance(stage, Cloning):
+            for file in stage.data:
+                next(arlenvs.read_table(file), None)
+            continue
+        for pool in Environments(stage).pools:
+            if tokenizer:
+                tokenizer.check(pool.chat.tools, pool.chat.options.images)
+            _check_sizes(
+                stage, stage.max_tokens or pool.chat.sampling.get("max_tokens", 0), pool.chat.unwrapped.max_turns
+            )
+        _check_scoring(stage, "validation")
+        _check_scoring(stage, "test")
+
+
+def context_length(settings: Shared) -> int:
+    config = load_config(settings.model)[0].get_text_config() if isinstance(settings.model, str) else None
+    return min(filter(None, (settings.context_length, getattr(config, "max_position_embeddings", None))), default=2**31)
+
+
+def _check_sizes(recipe: Recipe, max_tokens: int, max_turns: int) -> None:
+    if max_tokens >= context_length(recipe):
+        raise OptionError(
+            f"max_tokens={max_tokens} leaves no room for a prompt in a context of {context_length(recipe)}."
+        )
+    most = recipe.groups * recipe.group_size * max_turns
+    if "mini_batch_rows" in recipe.model_fields_set and (recipe.mini_batch_rows or 0) > most:
+        raise OptionError(
+            f"mini_batch_rows={recipe.mini_batch_rows}, but {recipe.groups} groups of {recipe.group_size} episodes of "
+            f"{max_turns} turns give at most {most} rows. Lower it, or set it to null for one update a step."
+        )
+
+
+def _check_scoring(recipe: Recipe, split: Split) -> None:
+    for entry in recipe.env if getattr(recipe, split) else ():
+        try:
+            arlenvs.task_pool(entry.name, protocol=recipe.protocol, options=options_for(entry, split), chat=entry.chat)
+        except (DataError, OptionError) as error:
+            raise OptionError(
+                f"{error}\nSay what to score on, as env.{split}.split=NAME, or set {split}=null."
+            ) from None
+
+
+def identity(
+    stage: Cloning | Recipe, environments: Environments | None, examples: Iterable[Any] = ()
+) -> dict[str, Any]:
+    """Files count by their content, and no address is among it."""
+    settings = stage.model_dump(mode="json", exclude=_FREE | _BY_CONTENT)
+    settings["processor"] = sorted(settings["processor"].items())
+    folder = Path(str(stage.model))
+    files = sorted(folder.glob("*.safetensors")) if folder.is_dir() else []
+    settings["model"] = _digest(map(_file_digest, files)) if files else str(stage.model)
+    if not (isinstance(stage, Recipe) and environments):
+        return settings | {"data": _digest(examples)}
+    settings["rewards"] = [reward.settings() | {"role": reward.role} for reward in arlenvs.rewards.parse(stage.rewards)]
+    settings["env"] = [
+        {"id": env.id, "weight": entry.weight, "data": env.fingerprint, "split": env.split, "max_turns": env.max_turns}
+        | {"options": env.rule_options(), "chat": chat.settings(), "sampling": sorted(chat.sampling.items())}
+        | {"task_file": entry.task_file and _digest(task.id for task in tasks)}
+        for entry, (chat, tasks) in zip(stage.env, environments.pools, strict=True)
+        for env in [chat.unwrapped]
+    ]
+    return settings
+
+
+def _digest(items: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(ascii(item).encode())
+    return digest.hexdigest()[:16]
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,126 @@
+"""From a YAML file and `key=value` overrides to the settings of each stage."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from arlenvs import DataError, OptionError
+from arlenvs_train.algorithms import PRESETS
+from arlenvs_train.recipe import Cloning, Recipe, Shared
+from arlenvs_train.settings import unknown
+
+Source = str | Path | Mapping[str, Any]
+
+_SHIPPED = Path(__file__).with_name("recipes")
+_FORMAT = 1
+_MOST_BYTES = 1 << 20
+
+
+class Plan(NamedTuple):
+    stages: list[Cloning | Recipe]
+    recipe: Recipe  # the last stage of RL, whose environments an expert plays for cloning
+
+
+def load_plan(source: Source, overrides: Mapping[str, Any]) -> Plan:
+    """From weakest to strongest: the method's preset, the file, the stage, `per_method`, and the overrides."""
+    top = _with(_read(source), {key: value for key, value in overrides.items() if _is_structure(key)})
+    given = {key: value for key, value in overrides.items() if not _is_structure(key)}
+    listed, per_method = top.pop("stages", None) or [{"rl": {}}], top.pop("per_method", None) or {}
+    if not (isinstance(listed, list) and isinstance(per_method, dict)):
+        raise OptionError("stages is a list, and per_method maps a method's name to its settings.")
+    per_method = {method_name(method): own for method, own in per_method.items()}
+    shared = {key: value for key, value in top.items() if key in Shared.model_fields}
+    shared_given = {key: value for key, value in given.items() if key.partition(".")[0] in Shared.model_fields}
+    stages: list[Cloning | Recipe] = []
+    for kind, own in map(_stage, listed):
+        if kind == "sft":
+            stages.append(Cloning.parse(_with(_with(shared, own), shared_given)))
+            continue
+        method = method_name(given.get("method") or own.get("method") or top.get("method") or "grpo")
+        values = _with(_with(_with(PRESETS[method] | top, own), per_method.get(method) or {}), given)
+        stages.append(Recipe.parse(values | {"method": method}))
+    if not isinstance(stages[-1], Recipe):
+        raise OptionError("The last stage of a recipe is rl. For cloning alone, use 'arlenvs-train sft'.")
+    return Plan(stages, stages[-1])
+
+
+def cloning_from(overrides: Mapping[str, Any]) -> Cloning:
+    return Cloning.parse(_with({}, overrides))
+
+
+def parse_overrides(items: Iterable[str]) -> dict[str, Any]:
+    """`key=value` pairs. A value is YAML, and a dot in a key goes one level down."""
+    overrides = {}
+    for item in items:
+        key, equals, text = item.partition("=")
+        if not (key and equals):
+            raise OptionError(f"An override is key=value, not {item!r}.")
+        try:
+            overrides[key] = yaml.safe_load(text)
+        except yaml.YAMLError:
+            overrides[key] = text
+    return overrides
+
+
+def method_name(name: object) -> str:
+    """`GRPO-ST`, `Dr.GRPO` and `REINFORCE++` as their presets are spelt."""
+    spelt = str(name).strip().lower().replace("++", "_pp").replace("-", "_").replace(".", "_")
+    if spelt not in PRESETS:
+        raise OptionError(unknown("method", name, PRESETS))
+    return spelt
+
+
+def _is_structure(key: str) -> bool:
+    return key.partition(".")[0] in ("stages", "per_method")
+
+
+def _stage(entry: Any) -> tuple[str, dict[str, Any]]:
+    kind, own = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, None)
+    if kind not in ("sft", "rl") or not isinstance(own or {}, dict):
+        raise OptionError(f"A stage is 'sft:' or 'rl:' with its settings below it, not {entry!r:.80}.")
+    return kind, own or {}
+
+
+def _read(source: Source) -> dict[str, Any]:
+    if isinstance(source, Mapping):
+        return dict(source)
+    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
+    path = shipped.get(str(source), Path(source).expanduser())
+    if not path.is_file():
+        raise DataError(f"{unknown('recipe', str(source), shipped)} Or give the path of a YAML file.")
+    if path.stat().st_size > _MOST_BYTES:
+        raise DataError(f"{path} is over 1 MB, so it is not a recipe.")
+    try:
+        with path.open("rb") as file:
+            content = yaml.safe_load(file)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise DataError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise DataError(f"{path} is not a recipe: it needs keys such as model and env.")
+    if content.pop("format", _FORMAT) != _FORMAT:
+        raise DataError(f"{path} is in a newer format than {_FORMAT}. Upgrade arlenvs.")
+    return content
+
+
+def _with(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = copy.deepcopy(dict(values))
+    for key, value in changes.items():
+        result = _set(result, str(key).split("."), value, key)
+    return result
+
+
+def _set(node: Any, path: list[str], value: Any, key: str) -> Any:
+    if not path:
+        return value
+    step, *rest = path
+    if isinstance(node, list):
+        if not step.isdecimal():  # `env.data=...` is for every environment of a mix
+            return [_set(item, path, value, key) for item in node]
+        if int(step) >= len(node):
+            raise OptionError(f"{key}: there are only {len(node)} entries, counted from 0.")
+        return [_set(item, rest, value, key) if at == int(step) else item for at, item in enumerate(node)]
+    node = {"name": node} if isinstance(node, str) else node if isinstance(node, dict) else {}
+    return node | {step: _set(node.get(step), rest, value, key)}

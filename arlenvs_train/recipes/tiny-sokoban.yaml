@@ -1,0 +1,22 @@
+# A tiny model learns Sokoban from random weights, in minutes on two cores. It downloads nothing.
+format: 1
+model: {layers: 3, width: 64, mlp_width: 128}
+env: sokoban
+protocol: compact
+method: grpo
+rewards: [outcome, invalid]
+
+stages:
+  - sft: {expert_tasks: 2000, steps: 60, batch_rows: 128, lr: 1.0e-3, save_every: 100}
+  - rl: {}
+
+steps: 150
+groups: 64
+group_size: 4
+mini_batch_rows: 1024
+lr: 3.0e-4
+kl_coef: 0
+entropy_coef: 0
+micro_batch_tokens: 16384
+validation: {every: 25, tasks: 256}
+test: {samples: 2}

@@ -1,0 +1,130 @@
+"""Running a recipe: its stages in order, each from the model of the one before."""
+
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from arlenvs import OptionError
+from arlenvs_train import cloning, preflight
+from arlenvs_train.engine import Engine, OneProcess
+from arlenvs_train.folder import StageFolder, appearing, locked, read_json, write_json
+from arlenvs_train.learner import TorchLearner
+from arlenvs_train.loop import reinforce
+from arlenvs_train.models import load_tokenizer, save_fresh_model
+from arlenvs_train.recipe import Cloning, Recipe
+from arlenvs_train.recipe_file import Plan, Source, cloning_from, load_plan
+from arlenvs_train.rollouts import Environments
+from arlenvs_train.scoring import mean_of, score
+
+
+def train(recipe: Source, out: str | Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Run or resume a recipe, given by name, path or content. Returns what `result.json` holds."""
+    plan, folder = load_plan(recipe, overrides or {}), Path(out).expanduser()
+    preflight.check(plan.stages)
+    return run_rl(earlier_stages(plan, folder / "stages"), folder)
+
+
+def clone(data: str | Path | Sequence[str | Path], out: str | Path, settings: Mapping[str, Any]) -> Path:
+    """Clone the replies in exports. Returns the folder of the model."""
+    stage = cloning_from({"data": data, **settings})
+    preflight.check([stage])
+    return run_cloning(stage, None, Path(out).expanduser())
+
+
+def earlier_stages(plan: Plan, folder: Path, wait: bool = False) -> Recipe:
+    """Run all stages but the last, and give that one with the model that it starts from."""
+    model = plan.stages[0].model
+    for number, listed in enumerate(plan.stages[:-1], 1):
+        stage = listed.model_copy(update={"model": model})
+        if isinstance(stage, Cloning):
+            following = next(later for later in plan.stages[number:] if isinstance(later, Recipe))
+            model = str(run_cloning(stage, following, folder / f"{number}-sft", wait))
+        else:
+            model = run_rl(stage, folder / f"{number}-rl", wait)["model"]
+    return plan.recipe.model_copy(update={"model": model})
+
+
+def run_cloning(stage: Cloning, played_in: Recipe | None, path: Path, wait: bool = False) -> Path:
+    folder, files = StageFolder(path, stage.keep_checkpoints), list[str | Path](stage.data)
+    if stage.expert_tasks and played_in is None:
+        raise OptionError(
+            "expert_tasks needs the environments of a recipe. Use 'arlenvs collect' and 'arlenvs export'."
+        )
+    with locked(path, wait), _naming_memory():
+        if stage.expert_tasks and played_in:
+            files += cloning.expert_files(played_in, stage.expert_tasks, path)
+        examples = cloning.read_examples(files)
+        folder.claim(preflight.identity(stage, None, examples), stage.steps)
+        length = {"steps": stage.steps, "epochs": stage.epochs}
+        if folder.model.exists() and read_json(path / "length.json")["length"] == length:
+            return folder.model
+        folder.reopen()
+        write_json(path / "length.json", {"length": length})
+        if not isinstance(stage.model, str):
+            texts = (str(message["content"]) for example in examples for message in example.messages)
+            save_fresh_model(stage.model, texts, stage.seed, path / "start")
+            stage = stage.model_copy(update={"model": str(path / "start")})
+        tokenizer = load_tokenizer(stage)
+        rows = cloning.encode(examples, tokenizer, preflight.context_length(stage))
+        learner = TorchLearner(stage, tokenizer)
+        cloning.imitate(stage, rows, learner, folder)
+        with appearing(folder.model) as draft:
+            learner.export(draft, _notes(played_in))
+    return folder.model
+
+
+def run_rl(recipe: Recipe, path: Path, wait: bool = False, before: Mapping[str, float] | None = None) -> dict[str, Any]:
+    """`before` is the test of the start, if it is known."""
+    folder, environments = StageFolder(path, recipe.keep_checkpoints), Environments(recipe)
+    with locked(path, wait), _naming_memory():
+        folder.claim(preflight.identity(recipe, environments), recipe.steps)
+        tested = recipe.test and recipe.test.model_dump()
+        if (path / "result.json").exists():
+            result = read_json(path / "result.json")
+            if (result["steps"], result["test"]) == (recipe.steps, tested):
+                return result | {"model": str(folder.model)}
+        folder.reopen()
+        engine = OneProcess(recipe, load_tokenizer(recipe), environments)
+        scores = dict(before or test(recipe, engine, path, "before"))
+        reinforce(recipe, engine, folder)
+        scores |= test(recipe, engine, path, "after")
+        with appearing(folder.model) as draft:
+            engine.learner.export(draft, _notes(recipe))
+        used = {"method": recipe.method, "steps": recipe.steps, "episodes": folder.latest().episodes, "test": tested}
+        write_json(path / "result.json", scores | used)
+        return read_json(path / "result.json") | {"model": str(folder.model)}
+
+
+def test(recipe: Recipe, engine: Engine, path: Path, when: str) -> dict[str, float]:
+    """Held-out success, sampled and greedy: a gain in the first alone may be only a sharper distribution."""
+    if recipe.test is None:
+        return {}
+    sampled = score(recipe, engine, "test", path / "test" / when / "sampled", when)
+    greedy = score(recipe, engine, "test", path / "test" / when / "greedy", when, temperature=0)
+    return {when: mean_of(sampled, "success"), f"{when}_greedy": mean_of(greedy, "success")}
+
+
+def _notes(recipe: Recipe | None) -> dict[str, Any]:
+    """Lets `arlenvs eval --policy hf` use the prompt that the model learnt."""
+    return {"arlenvs_protocol": Path(recipe.protocol or "default").name} if recipe else {}
+
+
+@contextmanager
+def _naming_memory() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)):
+            raise
+        functions = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
+        if "sample_batch" in functions:
+            remedy = "while sampling. Lower sample_batch_tokens"
+        elif functions & {"update", "score"}:
+            remedy = "while learning. Lower micro_batch_tokens or context_length, or set gradient_checkpointing=true"
+        else:
+            remedy = "while loading the model. Set lora=true, or choose a smaller model"
+        raise OptionError(f"Out of memory {remedy}. The same command then resumes from the last checkpoint.") from None

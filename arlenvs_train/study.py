@@ -1,0 +1,94 @@
+"""A grid of methods and seeds, from one shared start."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from arlenvs import OptionError
+from arlenvs_train import preflight
+from arlenvs_train.engine import OneProcess
+from arlenvs_train.folder import check_same, locked, read_json, write_json
+from arlenvs_train.models import load_tokenizer
+from arlenvs_train.recipe import Recipe, Scoring
+from arlenvs_train.recipe_file import Source, load_plan, method_name
+from arlenvs_train.rollouts import Environments
+from arlenvs_train.settings import unknown
+from arlenvs_train.stages import earlier_stages, run_rl, test
+from arlenvs_train.study_report import cell_path, write_study
+
+# The start is made and scored once, so these must be the same in every cell.
+_SHARED = ("model", "processor", "env", "protocol", "max_tokens", "context_length", "test", "seed", "stages")
+
+
+def compare(
+    recipe: Source,
+    out: str | Path,
+    methods: Sequence[str] = (),
+    seeds: int = 3,
+    *,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    only: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> dict[str, Any] | None:
+    """Run or resume the grid, and return what `study.json` holds. With `only`, None until all cells are done."""
+    folder, given = Path(out).expanduser(), dict(overrides or {})
+    plan = load_plan(recipe, given)
+    arms = _arms(recipe, given, methods or [plan.recipe.method], sweep or {})
+    cells = _cells(arms, seeds, only)
+    preflight.check([*plan.stages[:-1], *arms.values()])
+    model = earlier_stages(plan, folder / "stages", wait=True).model
+    arms = {label: arm.model_copy(update={"model": model}) for label, arm in arms.items()}
+    before = _test_start(next(iter(arms.values())), folder / "start")
+    for label, seed in cells:
+        run_rl(arms[label].model_copy(update={"seed": seed}), cell_path(folder, label, seed), before=before)
+    if not all((cell_path(folder, *cell) / "result.json").exists() for cell in product(arms, range(seeds))):
+        return None
+    with locked(folder, wait=True):
+        return write_study(folder, arms, seeds, before)
+
+
+def _arms(
+    source: Source, given: Mapping[str, Any], methods: Sequence[str], sweep: Mapping[str, Sequence[Any]]
+) -> dict[str, Recipe]:
+    for key in sweep:
+        if key.partition(".")[0] in (*_SHARED, "method"):
+            raise OptionError(
+                f"{key} cannot be swept: the cells share their start and its test. Use a study for each value."
+            )
+    arms = {}
+    for method, *values in product(map(method_name, methods), *sweep.values()):
+        swept = dict(zip(sweep, values, strict=True))
+        label = re.sub(r"[^\w=,.+-]", "_", ",".join([method, *(f"{key}={value}" for key, value in swept.items())]))
+        arm = load_plan(source, {**given, **swept, "method": method}).recipe
+        arms[label] = arm.model_copy(update={"test": arm.test or Scoring()})
+    return arms
+
+
+def _cells(arms: Mapping[str, Recipe], seeds: int, only: str | None) -> list[tuple[str, int]]:
+    """Seed by seed, so that a study that is cut short has some of every method."""
+    if seeds < 1:
+        raise OptionError(f"seeds must be at least 1, not {seeds}.")
+    cells = [(label, seed) for seed in range(seeds) for label in arms]
+    if only is None:
+        return cells
+    name, _, number = only.rpartition(":")
+    name = name if name in arms or not name else method_name(name)
+    chosen = [(label, seed) for label, seed in cells if name in (label, arms[label].method) and str(seed) == number]
+    if not chosen:
+        raise OptionError(unknown("cell", only, (f"{label}:{seed}" for label, seed in cells)))
+    return chosen
+
+
+def _test_start(recipe: Recipe, path: Path) -> dict[str, float]:
+    with locked(path, wait=True):
+        environments = Environments(recipe)
+        shared = {key: value for key, value in preflight.identity(recipe, environments).items() if key in _SHARED}
+        shared |= recipe.model_dump(include={"test"})
+        if not (path / "result.json").exists():
+            scores = test(recipe, OneProcess(recipe, load_tokenizer(recipe), environments), path, "before")
+            write_json(path / "result.json", {"scores": scores, "settings": shared})
+        stored = read_json(path / "result.json")
+        check_same(path, stored["settings"], shared)
+        return dict(stored["scores"])
