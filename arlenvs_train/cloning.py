@@ -113,7 +113,7 @@ def _example(row: dict[str, Any]) -> Example:
             if isinstance(message["content"], list)
             else [{"type": "text", "text": message["content"] or ""}]
         )
-        content = [
+        content: list[Any] = [
             {"type": "image_url", "image_url": {"url": next(images)}} if part["type"] == "image" else part
             for part in parts
         ]

@@ -1,5 +1,6 @@
 """Running a recipe: its stages in order, each from the model of the one before."""
 
+import gc
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -90,7 +91,8 @@ def run_rl(recipe: Recipe, path: Path, wait: bool = False, before: Mapping[str, 
         folder.reopen()
         engine = OneProcess(recipe, load_tokenizer(recipe), environments)
         scores = dict(before or test(recipe, engine, path, "before"))
-        reinforce(recipe, engine, folder)
+        with _frozen_heap():
+            reinforce(recipe, engine, folder)
         scores |= test(recipe, engine, path, "after")
         with appearing(folder.model) as draft:
             engine.learner.export(draft, _notes(recipe))
@@ -111,6 +113,16 @@ def test(recipe: Recipe, engine: Engine, path: Path, when: str) -> dict[str, flo
 def _notes(recipe: Recipe | None) -> dict[str, Any]:
     """Lets `arlenvs eval --policy hf` use the prompt that the model learnt."""
     return {"arlenvs_protocol": Path(recipe.protocol or "default").name} if recipe else {}
+
+
+@contextmanager
+def _frozen_heap() -> Iterator[None]:
+    """Otherwise each step's episodes set off collections that walk all of torch and transformers."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextmanager

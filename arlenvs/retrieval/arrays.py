@@ -32,6 +32,11 @@ class Records:
     def __getitem__(self, number: int) -> Any:
         return json.loads(self._text[self._ends[number] : self._ends[number + 1]])
 
+    def release(self) -> None:
+        """Take the pages that were read out of this process's memory. The system's cache still has them."""
+        if isinstance(self._text, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            self._text.madvise(mmap.MADV_DONTNEED)
+
     def stream(self, start: int) -> Iterator[Any]:
         """The values from number `start` on, without mapping the whole file into memory."""
         with self._path.open("rb") as file:

@@ -39,7 +39,12 @@ class Index(Retriever):
         else:
             by_meaning = zip(queries, self.dense.search(queries, MAX_TOP_K), strict=True)
             ranked = [_fused(hits, self._by_words(query, MAX_TOP_K))[:top_k] for query, hits in by_meaning]
-        return [[Passage(*self._passages[hit.document], hit.score) for hit in hits] for hits in ranked]  # type: ignore[call-arg]
+        return list(map(self._read, ranked))
+
+    def _read(self, hits: list[Hit]) -> list[Passage]:
+        passages = [Passage(*self._passages[hit.document], hit.score) for hit in hits]  # type: ignore[call-arg]
+        self._passages.release()
+        return passages
 
     def _by_words(self, query: str, count: int) -> list[Hit]:
         assert self._words

@@ -7,16 +7,21 @@ method: grpo
 rewards: [outcome, invalid]
 
 stages:
-  - sft: {expert_tasks: 2000, steps: 60, batch_rows: 128, lr: 1.0e-3, save_every: 100}
+  - sft: {expert_tasks: 2000, steps: 80, batch_rows: 128, lr: 1.0e-3, save_every: 100}
   - rl: {}
 
-steps: 150
+steps: 350
+per_method:  # these play up to three times the episodes a step
+  sampo: {steps: 150}
+  dapo_grpo: {steps: 150}
+  dapo_gigpo: {steps: 150}
 groups: 64
 group_size: 4
-mini_batch_rows: 1024
+mini_batch_rows: 768
 lr: 3.0e-4
 kl_coef: 0
 entropy_coef: 0
 micro_batch_tokens: 16384
+save_every: 25
 validation: {every: 25, tasks: 256}
 test: {samples: 2}
