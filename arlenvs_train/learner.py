@@ -3,12 +3,14 @@
 import copy
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from arlenvs import OptionError
@@ -62,10 +64,9 @@ class TorchLearner:
             )
         self._peft = add_lora(self.model, settings.lora, settings.seed) if settings.lora else None
         self._scorer = Scorer(self.model, tokenizer, temperature).to(self.device)
-        self._recomputed = []
         if on_gpu if settings.gradient_checkpointing is None else settings.gradient_checkpointing:
-            self.model.gradient_checkpointing_enable({"use_reentrant": False})
-            self._recomputed = [part for part in self.model.modules() if isinstance(part, GradientCheckpointingLayer)]
+            for layer in self._layers():
+                layer.forward = partial(_recomputing, layer.forward)
         self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self._optimizer = torch.optim.AdamW(self._trained.values(), weight_decay=settings.weight_decay)
         for weight in self._trained.values():  # AdamW would wait for its first step, and a checkpoint loads in place
@@ -82,11 +83,10 @@ class TorchLearner:
 
     def update(self, rows: Sequence[TokenRow], objective: Objective | Likelihood, lr: float) -> Update:
         scores, sums = _empty_scores(rows), dict[str, float]()
-        with self._recomputing():
-            for numbers, (log_prob, entropy) in self._passes(self._scorer, rows, scores):
-                terms = objective.terms(numbers, log_prob, entropy)
-                terms["total"].backward()  # type: ignore[no-untyped-call]
-                sums = {name: sums.get(name, 0.0) + term.item() for name, term in terms.items()}
+        for numbers, (log_prob, entropy) in self._passes(self._scorer, rows, scores):
+            terms = objective.terms(numbers, log_prob, entropy)
+            terms["total"].backward()  # type: ignore[no-untyped-call]
+            sums = {name: sums.get(name, 0.0) + term.item() for name, term in terms.items()}
         norm = torch.nn.utils.clip_grad_norm_(self._trained.values(), self._settings.max_grad_norm)
         if norm.isfinite():
             self._optimizer.param_groups[0]["lr"] = lr
@@ -116,16 +116,8 @@ class TorchLearner:
                 whole[numbers, : values.shape[1]] = values.detach().cpu()
             yield numbers, part
 
-    @contextmanager
-    def _recomputing(self) -> Iterator[None]:
-        """Layers checkpoint only in training mode. `train()` would also turn dropout on, and ratios would leave 1."""
-        for layer in self._recomputed:
-            layer.training = True
-        try:
-            yield
-        finally:
-            for layer in self._recomputed:
-                layer.training = False
+    def _layers(self) -> list[Any]:
+        return [part for part in self.model.modules() if isinstance(part, GradientCheckpointingLayer)]
 
     def _checkpoint(self, verb: str, folder: Path) -> None:
         import torch.distributed.checkpoint as distributed
@@ -159,6 +151,12 @@ def micro_batches(rows: Sequence[TokenRow], limit: int) -> Iterator[list[int]]:
         size = max(limit // len(rows[numbers[0]].ids), 1)
         yield numbers[:size]
         numbers = numbers[size:]
+
+
+def _recomputing(forward: Any, *inputs: Any, **named: Any) -> Any:
+    """Transformers checkpoints only in training mode, whose dropout would move the first ratios from 1."""
+    call = partial(forward, **named)
+    return checkpoint(call, *inputs, use_reentrant=False) if torch.is_grad_enabled() else call(*inputs)
 
 
 def _empty_scores(rows: Sequence[TokenRow]) -> Scores:

@@ -1,14 +1,17 @@
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
 from support import Server, unavailable
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
-settings.load_profile("seeded")
+with suppress(ImportError):  # the reference vectors are checked with pytest alone
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+    settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):

@@ -28,12 +28,14 @@ def _show(result: dict[str, Any]) -> None:
         for label, text in (("recorded", recorded), ("replayed", replayed)):
             show(f"  {label}: {'...' * bool(start)}{text[start : start + _QUOTED_CHARS]}")
     for place in result["damaged"]:
-        show(f"{place} is damaged, and could not be checked.", "yellow")
+        show(f"{place} is damaged or repeated, and could not be checked.", "yellow")
     differing = {kind: count for kind, count in result["differing"].items() if count}
     show(
         "{matching} of {episodes} episodes play as recorded ({turns} turns in all).".format(**result),
         "green" if result["confirmed"] else "red",
     )
+    if result["episodes"] < result["planned"]:
+        show(f"The run is incomplete: {result['planned']} were planned. The rest may have been losses.", "yellow")
     for kind, count in differing.items():
         show(f"Episodes with a differing {kind}: {count}.")
     if list(differing) == ["tool output"]:

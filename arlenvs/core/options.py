@@ -42,6 +42,8 @@ class Options(Settings):
     neutral: ClassVar[tuple[str, ...]] = ()
     # Neutral options that set up this machine. A run folder never holds them, so a stranger's cannot set them.
     local: ClassVar[tuple[str, ...]] = ()
+    # Options that stand in for a service where only the tasks are wanted.
+    for_listing: ClassVar[Mapping[str, Any]] = {}
     # Options that shape the built-in data, and mean nothing with any other.
     builtin_only: ClassVar[tuple[str, ...]] = ()
 

@@ -26,6 +26,7 @@ class Dataset:
     inside: str = ""  # the folder that it is, where its download holds several sets
     variable: str | None = None  # an environment variable that may name a copy
     gigabytes: float | None = None  # the size of one that is too large to download unasked
+    is_test: bool = False  # it has no splits, and serves only for scores
 
     def fetch(self, asked: bool = False) -> Path:
         """Its folder; or its file, where it is published as one archive."""
@@ -55,9 +56,9 @@ def _webshop(size: str, about: str, gigabytes: float | None = None, **checksums:
     return Dataset(name, "webshop", about, credit, Entry(name, files), alias=f"official-{size}", gigabytes=gigabytes)
 
 
-def _math(name: str, about: str, credit: str, *urls: str, alias: str | None = None) -> Dataset:
+def _math(name: str, about: str, credit: str, *urls: str, alias: str | None = None, is_test: bool = False) -> Dataset:
     files = tuple(Download(url, url.rpartition("/")[2]) for url in urls)
-    return Dataset(name, "math", about, credit, Entry(name, files), alias)
+    return Dataset(name, "math", about, credit, Entry(name, files), alias, is_test=is_test)
 
 
 def _questions(name: str, about: str, credit: str, **splits: str) -> Dataset:
@@ -92,7 +93,15 @@ _BOXOBAN_HARD = Entry(
 _ALFWORLD_RELEASE = "https://github.com/alfworld/alfworld/releases/download/0.4.2"
 
 CATALOGUE = (
-    Dataset("boxoban-test", "sokoban", "the unfiltered test levels", _BOXOBAN_CREDIT, _BOXOBAN_TEST, alias="official"),
+    Dataset(
+        "boxoban-test",
+        "sokoban",
+        "the unfiltered test levels",
+        _BOXOBAN_CREDIT,
+        _BOXOBAN_TEST,
+        alias="official",
+        is_test=True,
+    ),
     Dataset("boxoban-hard", "sokoban", "the hard levels", _BOXOBAN_CREDIT, _BOXOBAN_HARD),
     Dataset(
         "boxoban-medium", "sokoban", "the medium levels, in splits", _BOXOBAN_CREDIT, _BOXOBAN_ARCHIVE, inside="medium"
@@ -157,6 +166,7 @@ CATALOGUE = (
         "30 competition problems",
         _AIME_CREDIT,
         f"{_HUB}/BytedTsinghua-SIA/AIME-2024/resolve/main/data/aime-2024.parquet",
+        is_test=True,
     ),
     _math("aime-2025", "30 competition problems", _AIME_CREDIT, f"{_HUB}/math-ai/aime25/resolve/main/test.jsonl"),
     _math(

@@ -16,6 +16,7 @@ Columns = Mapping[str, Any]
 Row = Mapping[str, Any]
 JSON = "json"
 
+_RUN_LOGS = ("episodes.jsonl", "errors.jsonl", "rewards.jsonl")
 _ROW_GROUP_BYTES = 4 << 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -44,6 +45,8 @@ def write_table(path: str | Path, rows: Iterable[Row], columns: Columns, *, over
 def check_target(path: Path, extensions: tuple[str, ...], overwrite: bool) -> None:
     if path.suffix.lower() not in extensions:
         raise OptionError(f"The extension of {path} gives its format, and must be {' or '.join(extensions)}.")
+    if path.name in _RUN_LOGS and path.with_name("run.json").exists():
+        raise DataError(f"{path} belongs to the run in that folder. Choose another name.")
     if path.exists() and not overwrite:
         raise DataError(f"{path} exists. Add --overwrite to replace it.")
 

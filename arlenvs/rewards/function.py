@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic import Field, model_validator
 
 from arlenvs.core import registry
 from arlenvs.core.env import Env
-from arlenvs.core.errors import OptionError
+from arlenvs.core.errors import BackendError, OptionError
 from arlenvs.core.threads import run_io
 from arlenvs.rewards.base import Part, Reward, on_last_turn
 from arlenvs.rollout.episode import Episode
@@ -37,8 +38,15 @@ class Function(Reward):
         return super().settings() | {"function": f"{named.__module__}:{named.__qualname__}"}
 
     async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
-        result = await run_io(partial(self.function, episode))
-        result = await result if inspect.isawaitable(result) else result
+        try:
+            result = await run_io(partial(self.function, episode))
+            result = await result if inspect.isawaitable(result) else result
+        except BackendError:
+            raise
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{episode.task_id}, sample {episode.sample} ({frame.filename}, line {frame.lineno})"
+            raise OptionError(f"The reward {self.name} raised {error!r} on {where}.") from error
         if result is None:
             return Part(None)
         try:

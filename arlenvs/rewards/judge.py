@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from arlenvs.core.env import Env
-from arlenvs.core.errors import ContextOverflowError
+from arlenvs.core.errors import ContextOverflowError, OptionError
 from arlenvs.core.options import Location
 from arlenvs.core.tags import split_reasoning
 from arlenvs.datasets.files import read_text
@@ -22,7 +22,7 @@ from arlenvs.rollout.episode import Episode
 
 _SCALE = 10
 _VERDICT = re.compile(rf"<score>\s{{0,8}}(\d{{1,3}}(?:\.\d{{1,9}})?)\s{{0,8}}(?:/ ?{_SCALE} ?)?</score>", re.IGNORECASE)
-_FILE_NAME = re.compile(r"\S+\.(txt|md)", re.IGNORECASE)
+_FILE_NAME = re.compile(r"\S*(/\S*|\.\w+)")
 _SUBJECTS = {"episode": "the whole episode", "step": "the last turn alone; the earlier ones are background"}
 _REQUEST = """You are grading the work of an agent by this rubric:
 
@@ -63,6 +63,8 @@ class Judge(Reward):
 
     @cached_property
     def _endpoint(self) -> Endpoint:
+        if not (self.base_url or os.environ.get("OPENAI_BASE_URL")):
+            raise OptionError(f"The reward {self.name} needs base_url=URL, or OPENAI_BASE_URL.")
         sampling = self.model_dump(include={"temperature", "max_tokens"})
         key = key_from(self.api_key_env)
         return Endpoint(self.model, self.base_url, api_key=key, timeout=self.timeout, retries=self.retries, **sampling)

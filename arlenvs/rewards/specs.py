@@ -31,19 +31,30 @@ def parse(specs: Any) -> list[Reward]:
 
     A kind is a reward's name, a shaping mode or `module:name`.
     """
-    is_many = isinstance(specs, Iterable) and not isinstance(specs, str | Mapping | Reward)
-    rewards = [reward for spec in (specs if is_many else [specs]) if spec is not None for reward in _build(spec)]
+    rewards = [reward for spec in _listed(specs) for reward in _build(spec)]
     for name, count in Counter(reward.name for reward in rewards).items():
         if count > 1:
             raise OptionError(f"Two rewards are called {name!r}. Leave one out, or give it name=OTHER.")
     return rewards
 
 
-def _build(spec: Any) -> Iterator[Reward]:
-    if isinstance(spec, str):
-        kind, *pairs = _NEXT_SETTING.split(spec.strip())
-        spec = {"kind": kind} | dict(pair.split("=", 1) for pair in pairs)
-    settings = dict(spec) if isinstance(spec, Mapping) else {"kind": spec}
+def displaced(specs: Any) -> list[str]:
+    """The names of the parts that these rewards push out of a run: a shaping mode replaces any other."""
+    has_mode = any(str(settings.get("kind")).lower() in _MODES for settings in _listed(specs))
+    return [part.kind() for parts in _MODES.values() for part in parts] if has_mode else []
+
+
+def _listed(specs: Any) -> Iterator[dict[str, Any]]:
+    is_many = isinstance(specs, Iterable) and not isinstance(specs, str | Mapping | Reward)
+    for spec in specs if is_many else [specs]:
+        if isinstance(spec, str):
+            kind, *pairs = _NEXT_SETTING.split(spec.strip())
+            yield {"kind": kind} | dict(pair.split("=", 1) for pair in pairs)
+        elif spec is not None:
+            yield dict(spec) if isinstance(spec, Mapping) else {"kind": spec}
+
+
+def _build(settings: dict[str, Any]) -> Iterator[Reward]:
     kind = settings.pop("kind", None)
     owner = f"The reward {getattr(kind, '__name__', kind)}"
     if isinstance(kind, str) and kind.lower() in _MODES:

@@ -1,5 +1,6 @@
 """Playing the commands of a recorded episode again."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -39,6 +40,9 @@ def differences(env: Env[Any], episode: Episode) -> Iterator[Difference]:
     twin = env.fork()
     observation, info = twin.reset(**episode.reset)
     first, *later = *(turn.observation for turn in episode.turns), episode.observation
+    if info["task_id"] != episode.task_id:
+        yield Difference("outcome", 0, episode.task_id, info["task_id"])
+    tools_agree = True
     if observation != first:
         yield Difference("observation", 0, first, observation)
     for played, (turn, recorded) in enumerate(zip(episode.turns, later, strict=True), 1):
@@ -47,11 +51,17 @@ def differences(env: Env[Any], episode: Episode) -> Iterator[Difference]:
             return
         observation, reward, _, _, info = twin.step(turn.command)
         if observation != recorded:
+            tools_agree = False
             yield Difference("tool output" if env.calls_tools else "observation", played, recorded, observation)
         if reward != turn.reward:
             yield Difference("reward", played, turn.reward, reward)
     # An episode that outgrew the context stopped where the environment would have gone on.
     outcome = {"success": info["success"], "score": info["score"], "stop_reason": info.get("stop_reason", "context")}
     claimed = {name: getattr(episode, name) for name in outcome}
+    if tools_agree:  # metrics may count a tool's failures
+        outcome["metrics"] = {name: value for name, value in info.get("metrics", {}).items() if math.isfinite(value)}
+        claimed["metrics"] = {
+            name: value for name, value in episode.info.get("metrics", {}).items() if value is not None
+        }
     if outcome != claimed:
         yield Difference("outcome", len(episode.turns), claimed, outcome)

@@ -9,7 +9,7 @@ from typing import Any
 
 from arlenvs.core.errors import OptionError
 from arlenvs.core.hashing import stable_hash
-from arlenvs.rewards import parse
+from arlenvs.rewards.specs import displaced, parse
 from arlenvs.rollout.chat import Chat
 from arlenvs.rollout.policies import Policy, as_policy
 from arlenvs.rollout.protocol import Protocol
@@ -73,7 +73,7 @@ def evaluate(
         folder = run_folder(out)
         play_into(folder, manifest, partial(_unfinished, plans, player, token_budget), player, concurrency, progress)
         envs = {env_id: plan.chat.unwrapped for env_id, plan in plans.items()}
-        return score_with(folder, chosen, envs, concurrency) if chosen else Run(folder)
+        return score_with(folder, chosen, envs, concurrency, displaced(rewards)) if chosen else Run(folder)
 
 
 def collect(

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ from arlenvs.core.env import Env
 from arlenvs.core.errors import OptionError, unknown
 from arlenvs.core.hashing import fingerprint
 from arlenvs.core.splits import UnknownSplitError, holds_test
+from arlenvs.datasets.catalogue import names_for
 from arlenvs.rollout.chat import Chat
 from arlenvs.rollout.policies import Policy
 from arlenvs.rollout.protocol import Protocol
@@ -113,7 +115,7 @@ def plan_env(
         "policy": policy_settings,
         "where": {tag: sorted(values) for tag, values in selection.where.items()},
         "task_list": listed and fingerprint(listed.ids),
-        "holds_test": holds_test(env.split, env.splits),
+        "holds_test": _holds_test(env),
         "tasks": len(indices),
         "stand_in": env.stands_in and env.data == "builtin",
         "skipped": env.skipped(),
@@ -124,6 +126,15 @@ def plan_env(
     }
     # Through JSON, so that it compares equal to the copy that a resumed run reads back.
     return EnvPlan(chat, indices, EnvRecord(**json.loads(dumps(record))))
+
+
+def _holds_test(env: Env[Any]) -> bool:
+    """Where data has no splits, its name may still say what it is."""
+    if set(env.splits) - {"all"}:
+        return holds_test(env.split, env.splits)
+    dataset, path = names_for(registry.short_name(env.id)).get(env.data), Path(env.data)
+    words = [path.parent.name, *re.split("[^a-z]", path.name.lower())]
+    return dataset.is_test if dataset else any(map(holds_test, words))
 
 
 def _can_record(env: Env[Any], key: str, value: Any) -> bool:

@@ -27,7 +27,9 @@ def rebuild_env(run: Run, env_id: str, options: Mapping[str, Any] | None = None)
         env = registry.make(env_id, **known | dict(options or {}))
     except DataError as error:
         raise DataError(f"{run.path}: {error}\nIf the data has moved, give -o data=PATH.") from None
-    was = record.options | {"data fingerprint": record.fingerprint, "max_turns": record.max_turns}
+    moved = set(options or ()) & set(options_type.neutral)
+    was = {key: value for key, value in record.options.items() if key not in moved}
+    was |= {"data fingerprint": record.fingerprint, "max_turns": record.max_turns}
     now = env.rule_options() | {"data fingerprint": env.fingerprint, "max_turns": env.max_turns}
     _check_same(run, env_id, was, now, "Give what the run used, with -o KEY=VALUE.")
     return env

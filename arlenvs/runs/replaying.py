@@ -44,6 +44,7 @@ def replay(run: Run | str | Path, *, options: Mapping[str, Any] | None = None) -
     with rebuilt_envs(run, options) as envs:
         run_to_end(run_concurrently(run.episodes(damaged.append), partial(check, envs), _CONCURRENCY))
     confirmed = 0 < counts["episodes"] == counts["matching"] and not damaged
+    counts["planned"] = run.summary()["planned"]
     return {"confirmed": confirmed, **counts, "differing": differing, "examples": examples, "damaged": damaged}
 
 

@@ -9,13 +9,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from arlenvs.core.hashing import stable_hash
 from arlenvs.rollout.episode import Episode
 from arlenvs.rollout.pictures import PNG_URL
 from arlenvs.runs.manifest import Manifest
 from arlenvs.runs.parts import Parts
 from arlenvs.runs.storage import read_lines
 from arlenvs.runs.summary import summarise
-from arlenvs.runs.tally import Tally
+from arlenvs.runs.tally import KeySet, Tally
 
 _STORED_PICTURE = re.compile(r"images/[0-9a-f]+\.png")
 _NOT_AN_EPISODE = (KeyError, TypeError, ValueError, AttributeError)
@@ -40,7 +41,7 @@ class Run:
     def episodes(self, damaged: Callable[[str], None] = warn_damaged) -> Iterator[Episode]:
         """The finished episodes with their reward parts, as they finished. `damaged` hears of each line skipped."""
         with closing(Parts(self.path, self.manifest, damaged)) as parts:
-            yield from map(parts.joined, self._read("episodes.jsonl", damaged))
+            yield from map(parts.joined, self._read("episodes.jsonl", damaged, once=True))
 
     def errors(self) -> Iterator[Episode]:
         """Every try that ended in an error, even if the episode was finished later."""
@@ -60,17 +61,21 @@ class Run:
                     damaged(place)
         return tallies
 
-    def _read(self, name: str, damaged: Callable[[str], None]) -> Iterator[Episode]:
-        for place, record in read_lines(self.path / name, damaged):
+    def _read(self, name: str, damaged: Callable[[str], None], once: bool = False) -> Iterator[Episode]:
+        seen, is_growing = KeySet(), (self.path / "live.json").exists()
+        for place, record in read_lines(self.path / name, damaged, is_growing):
             try:
                 episode = self._with_pictures(Episode.from_json(record))
-                is_whole = episode.env in self.manifest.environments and math.isfinite(episode.reward)
+                key = stable_hash(episode.env, episode.task_id, episode.sample)
+                is_good = episode.env in self.manifest.environments and _is_whole(episode) and key not in seen
             except _NOT_AN_EPISODE:
-                is_whole = False
-            if is_whole:
-                yield episode
-            else:
+                is_good = False
+            if not is_good:
                 damaged(place)
+                continue
+            if once:
+                seen.add(key)
+            yield episode
 
     def _with_pictures(self, episode: Episode) -> Episode:
         """Put each stored picture back, so that a prompt is again exactly what the policy saw."""
@@ -83,6 +88,21 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+
+def _is_whole(episode: Episode) -> bool:
+    """Whether the fields that readers rely on have their types. It may also raise one of `_NOT_AN_EPISODE`."""
+    texts = [episode.task_id, episode.observation]
+    for turn in episode.turns:
+        texts += [turn.observation, turn.command, turn.reply.text, *(message["role"] for message in turn.messages)]
+    numbers = [episode.sample, *((episode.branch["sample"], episode.branch["turn"]) if episode.branch else ())]
+    return (
+        all(isinstance(text, str) for text in texts)
+        and all(isinstance(number, int) for number in numbers)
+        and math.isfinite(episode.reward)
+        and episode.reset.keys() <= {"seed", "options"}
+        and (episode.stop_reason == "error" or (episode.success in (0, 1) and 0 <= episode.score <= 1))  # type: ignore[operator]
+    )
 
 
 def as_run(run: Run | str | Path) -> Run:

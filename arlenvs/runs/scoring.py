@@ -10,6 +10,7 @@ from arlenvs.core.errors import OptionError, unknown
 from arlenvs.core.hashing import fingerprint
 from arlenvs.core.threads import run_to_end
 from arlenvs.rewards import Reward, parse
+from arlenvs.rewards.specs import displaced
 from arlenvs.rollout.episode import Episode
 from arlenvs.rollout.runner import run_concurrently
 from arlenvs.runs import parts
@@ -37,6 +38,7 @@ def score(
         raise OptionError(unknown("reward", name, run.manifest.rewards))
     if concurrency < 1:
         raise OptionError(f"concurrency must be at least 1, not {concurrency}.")
+    drop = [*drop, *displaced(rewards)]
     if not any(reward.needs_env for reward in chosen):
         return score_with(run.path, chosen, {}, concurrency, drop)
     with rebuilt_envs(run, options) as envs:

@@ -40,7 +40,7 @@ def forms_of(path: Path) -> list[Path]:
     return [form for form in forms if form.is_file()]
 
 
-def read_lines(path: Path, damaged: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
+def read_lines(path: Path, damaged: Callable[[str], None], is_growing: bool = True) -> Iterator[tuple[str, Any]]:
     """Each JSON line with its place. One that is not JSON is passed to `damaged` by its place."""
     for form in forms_of(path):
         for file in open_files(form):
@@ -50,7 +50,7 @@ def read_lines(path: Path, damaged: Callable[[str], None]) -> Iterator[tuple[str
                         yield f"{file.origin}, line {number}", json.loads(line)
                 except (ValueError, RecursionError):
                     # An unfinished last line is a run still writing, or a crash that resuming mends.
-                    if line.endswith(b"\n"):
+                    if line.endswith(b"\n") or not is_growing:
                         damaged(f"{file.origin}, line {number}")
 
 

@@ -130,6 +130,6 @@ def _warnings(env: Mapping[str, Any]) -> Iterator[str]:
         yield f"{env['cut_short']:.1%} of replies were cut short, which lowers the score. Raise --max-tokens."
     for name, part in env["rewards"].items():
         if part["missing"]:
-            yield f"the reward {name} is missing for {part['missing']} episodes. 'arlenvs score' tries them again."
+            yield f"the reward {name} is missing for {part['missing']} episodes. Give it to 'arlenvs score' again."
     if overflows := env["stop_reasons"].get("context"):
         yield f"{overflows} of {env['finished']} episodes outgrew the context, and were scored as they stood."

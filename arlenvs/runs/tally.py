@@ -22,7 +22,7 @@ class Tally:
         self._tasks, self._clusters, self._tag_sets = array("q"), array("q"), array("i")
         self._outcomes = {"success": array("d"), "score": array("d")}
         self._answers = array("q")  # 0 where none was submitted
-        self._finished = _KeySet()
+        self._finished = KeySet()
         self.failed: set[int] = set()  # ended in an error, and not finished since
         self.tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
         self.totals: defaultdict[str, float] = defaultdict(float)
@@ -117,7 +117,7 @@ def _totals(turns: list[Record]) -> dict[str, float]:
     }
 
 
-class _KeySet:
+class KeySet:
     """A set of 63-bit hashes in 8 bytes each. Python's own takes about 70."""
 
     def __init__(self) -> None:

@@ -13,8 +13,14 @@ from arlenvs.datasets.writing import from_cell
 class Listed(NamedTuple):
     ids: dict[str, str]  # in order, each with its place in the file
     options: dict[str, str]  # the data and the split, where the file names them
+    fingerprints: set[tuple[str, str]]  # each with its split
 
     def indices(self, env: Env[Any]) -> list[int]:
+        if any(split == env.split and known != env.fingerprint for split, known in self.fingerprints):
+            raise DataError(
+                f"{next(iter(self.ids.values()))}: these tasks were listed from other data or options, where their ids "
+                "meant other tasks. List them again, or remove the fingerprint column."
+            )
         index_of = {task.id: index for index, task in enumerate(env.tasks)}
         found = [index_of.get(task_id, -1) for task_id in self.ids]
         if -1 in found:
@@ -38,16 +44,19 @@ class TaskFile:
         if len(values["data"]) > 1:
             raise DataError(f"{self._path} lists tasks of more than one data set: {', '.join(sorted(values['data']))}.")
         options = {key: "all" if len(named) > 1 else named.pop() for key, named in values.items() if named}
-        return Listed({row["task_id"]: where for where, row in rows}, options)
+        fingerprints = {(row["split"], row["fingerprint"]) for _, row in rows if {"split", "fingerprint"} <= row.keys()}
+        return Listed({row["task_id"]: where for where, row in rows}, options, fingerprints)
 
 
 def _cells(row: Row) -> dict[str, str]:
     values = {key.replace(" ", "_"): value for key, value in row.values.items()}
     cells = {
         key: from_cell(str(values[key]).strip())
-        for key in ("task_id", "env", "data", "split")
+        for key in ("task_id", "env", "data", "split", "fingerprint")
         if values.get(key) is not None
     }
     if not cells.get("task_id"):
-        raise DataError(f"{row.where}: there is no task_id. The columns are: {', '.join(row.values)}.")
+        raise DataError(
+            f"{row.where}: there is no task_id. Put that word above the ids. The columns are: {', '.join(row.values)}."
+        )
     return {key: cell for key, cell in cells.items() if cell}

@@ -15,7 +15,7 @@ from arlenvs.datasets.writing import JSON, write_table
 from arlenvs.runs.rebuild import rebuild_env
 from arlenvs.runs.run import Run, as_run, warn_damaged
 
-_COLUMNS = {"env": str, "data": str, "split": str, "task_id": str, "index": int, "tags": JSON}
+_COLUMNS = {"env": str, "data": str, "split": str, "fingerprint": str, "task_id": str, "index": int, "tags": JSON}
 
 
 def write_tasks(
@@ -34,6 +34,7 @@ def write_tasks(
     included, and `sort` says which come first.
     """
     env_id = registry.resolve(env)
+    options = {**(options or {}), **registry.env_class(env_id).options_type.for_listing}
     if sort not in (None, "easy", "hard"):
         raise OptionError(f"sort is 'easy' or 'hard', not {sort!r}.")
     if pass_rate and not 0 <= pass_rate[0] <= pass_rate[1] <= 1:
@@ -41,11 +42,13 @@ def write_tasks(
     if run is None:
         if pass_rate or sort:
             raise OptionError("Pass rates come from a run: add --run RUN.")
-        with closing(registry.make(env_id, **(options or {}))) as made:
+        with closing(registry.make(env_id, **options)) as made:
             return write_table(out, _rows(made), _COLUMNS, overwrite=overwrite)
     run = as_run(run)
     if env_id not in run.manifest.environments:
         raise DataError(f"{run.path} has no episodes of {env_id}. It has: {', '.join(run.manifest.environments)}.")
+    if run.manifest.branched_from:
+        raise DataError(f"The episodes of {run.path} begin part of the way, so they give no pass rates.")
     with rebuild_env(run, env_id, options) as made:
         played = list(_with_pass_rates(_rows(made), run, env_id))
     low, high = pass_rate or (0, 1)
@@ -60,7 +63,8 @@ def write_tasks(
 
 
 def _rows(env: Env[Any]) -> Iterator[dict[str, Any]]:
-    source = {"env": env.id, "data": env.data, "split": env.split}
+    data = str(Path(env.data).absolute()) if Path(env.data).exists() and env.data != "builtin" else env.data
+    source = {"env": env.id, "data": data, "split": env.split, "fingerprint": env.fingerprint}
     return (source | {"task_id": task.id, "index": at, "tags": dict(task.tags)} for at, task in enumerate(env.tasks))
 
 

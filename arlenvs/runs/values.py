@@ -18,7 +18,8 @@ class Values:
         )
         for run in runs:
             for episode in run.episodes() if run.manifest.branched_from else ():
-                assert episode.branch
+                if not episode.branch:
+                    continue
                 sample, turn = episode.branch["sample"], episode.branch["turn"]
                 row = _state(run, episode, turn), episode.env, episode.task_id, sample, turn, episode.score
                 self._table.execute("insert into ends values (?, ?, ?, ?, ?, ?)", row)

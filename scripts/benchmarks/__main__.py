@@ -20,6 +20,7 @@ BENCHMARKS = (
     "search_server",
     "export",
     "viewer",
+    "train_step",
 )
 
 

@@ -143,3 +143,13 @@ def test_extending_a_run_without_its_rewards_leaves_them_missing(tmp_path):
     part = summary["environments"]["arlenvs/Sokoban-v0"]["rewards"]["outcome"]
     assert (part["mean"], part["scored"], part["missing"]) == (10, 3, 2)
     assert "missing for 2" in summary["warnings"][0]
+
+
+def test_a_shaping_mode_replaces_the_one_before(tmp_path):
+    collect("sokoban", "expert", tmp_path, rewards=["full_clb", "invalid"])
+    assert set(arlenvs.score(tmp_path, "naive_dense").manifest.rewards) == {"outcome", "progress", "invalid"}
+
+
+def test_a_function_that_raises_is_named_with_its_episode(lost):
+    with pytest.raises(ValueError, match=r"ZeroDivisionError.* on builtin/train/0.*test_rules.py"):
+        values(lost, lambda episode: 1 / 0)

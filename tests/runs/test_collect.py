@@ -96,3 +96,11 @@ def test_a_bad_or_changed_task_file_is_named(tmp_path):
         with pytest.raises(arlenvs.DataError, match=message):
             collect("sokoban", "expert", tmp_path / "run", task_file=write_jsonl(file, rows))
     assert json.loads((tmp_path / "run/summary.json").read_text())["complete"]
+
+
+def test_a_list_of_other_data_is_refused(tmp_path):
+    data = write_jsonl(tmp_path / "sums.jsonl", [{"problem": "1+1?", "answer": "2"}])
+    arlenvs.write_tasks("math", tmp_path / "tasks.csv", options={"data": data})
+    write_jsonl(data, [{"problem": "12+2?", "answer": "14"}])
+    with pytest.raises(arlenvs.DataError, match="listed from other data"):
+        arlenvs.evaluate("math", say("2"), task_file=tmp_path / "tasks.csv")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import arlenvs
 from arlenvs import Reply
 
-from support import Erratic, cli, collect, read_jsonl, say
+from support import Erratic, cli, collect, read_jsonl, say, write_jsonl
 
 
 @pytest.fixture(scope="module")
@@ -157,3 +157,18 @@ def test_a_damaged_line_is_reported_and_skipped(run, rows, tmp_path):
 def test_bad_arguments(run, tmp_path, name, more, message):
     with pytest.raises(ValueError, match=message):
         arlenvs.export(run, tmp_path / name, **more)
+
+
+@pytest.mark.parametrize(
+    ("name", "refused"), [("sums_test.jsonl", True), ("test/0.jsonl", True), ("contest.jsonl", False)]
+)
+def test_a_file_that_is_named_as_a_test_set_needs_the_flag(tmp_path, name, refused):
+    (tmp_path / "test").mkdir()
+    data = write_jsonl(tmp_path / name, [{"problem": "1+1?", "answer": "2"}])
+    collect("math", say("2"), tmp_path / "run", data=data)
+    cli("export", tmp_path / "run", "--out", tmp_path / "a.jsonl", code=2 * refused)
+
+
+def test_an_export_cannot_replace_its_source(run):
+    with pytest.raises(arlenvs.DataError, match="belongs to the run"):
+        arlenvs.export(run, run.path / "episodes.jsonl", overwrite=True)

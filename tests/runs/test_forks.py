@@ -6,7 +6,7 @@ import pytest
 
 import arlenvs
 
-from support import ENVS, ROOT, Erratic, cli, collect, read_jsonl, say, write_jsonl
+from support import ENVS, ROOT, Erratic, cli, collect, read_jsonl, say, serving, write_jsonl
 
 
 def alter(run, change):
@@ -131,3 +131,40 @@ def test_noise_is_a_setting_of_the_run(tmp_path):
     cli(*command, "expert", "--noise", 0.2)
     assert "noise was 0.2" in cli(*command, "expert", code=2).stderr
     assert "--policy expert" in cli(*command, "random", "--noise", 0.2, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"task_id": "builtin/train/0"},
+        {"info": {"metrics": {"f1": 0.123}}},
+        {"reset": 3},
+        {"sample": "x"},
+        {"score": None},
+    ],
+    ids=str,
+)
+def test_replay_is_not_fooled_by_other_edits(tmp_path, change):
+    run = collect("search", "expert", tmp_path)
+    alter(run, lambda episode: episode.update(change))
+    assert not arlenvs.replay(run)["confirmed"]
+
+
+def test_replay_names_missing_and_repeated_episodes(tmp_path):
+    collect("sokoban", "expert", tmp_path)
+    first, *_ = read_jsonl(tmp_path / "episodes.jsonl")
+    write_jsonl(tmp_path / "episodes.jsonl", [first] * 3)
+    shown = cli("replay", tmp_path, code=1).stdout
+    assert "3 were planned" in shown
+    assert "line 3 is damaged or repeated" in shown
+
+
+def test_a_run_through_a_server_is_checked_without_it(tmp_path):
+    data = ROOT / "data/search"
+    with serving("retriever", data) as url:
+        run = collect(
+            "search", say("search[ferry]", "answer[x]"), tmp_path / "run", data=data, options={"retriever": url}
+        )
+    assert arlenvs.replay(run, options={"retriever": data})["confirmed"]
+    assert arlenvs.write_tasks("search", tmp_path / "a.csv", run=run) == 3
+    assert arlenvs.write_tasks("search", tmp_path / "b.csv", options={"data": data / "questions.csv"}) >= 3

@@ -43,6 +43,7 @@ class SearchOptions(Options):
 
     # These count by content: through the retriever's identity and the data's fingerprint.
     neutral = ("retriever", "corpus", "encoder", "question_column", "answer_column")
+    for_listing = {"retriever": lambda query, top_k: [], "corpus": None, "encoder": None}  # noqa: RUF012
 
 
 class State(NamedTuple):

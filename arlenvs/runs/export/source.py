@@ -35,10 +35,16 @@ class Kept(NamedTuple):
     turns: list[int]
 
     def origin(self, turn: int) -> dict[str, Any]:
-        return {"env": self.episode.env, "task_id": self.episode.task_id, "sample": self.episode.sample, "turn": turn}
+        return {
+            "run": self.run.path.name,
+            "env": self.episode.env,
+            "task_id": self.episode.task_id,
+            "sample": self.episode.sample,
+            "turn": turn,
+        }
 
 
-ORIGIN_COLUMNS = {"env": str, "task_id": str, "sample": int, "turn": int}
+ORIGIN_COLUMNS = {"run": str, "env": str, "task_id": str, "sample": int, "turn": int}
 
 
 class Source:

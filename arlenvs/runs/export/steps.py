@@ -1,5 +1,6 @@
 """`steps`: a row for each turn with its return and its progress, for process reward models."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from itertools import accumulate
@@ -56,6 +57,7 @@ def _returns(episode: Episode) -> list[float] | list[None]:
     try:
         joining, own = episode.rewards("outcome", "return"), episode.rewards("turn")
     except DataError:
+        warnings.warn("A reward part is missing for some episodes, so their return is null.", stacklevel=1)
         return [None] * len(episode.turns)
     return [rest + mine for rest, mine in zip(list(accumulate(reversed(joining)))[::-1], own, strict=True)]
 

@@ -37,9 +37,9 @@ class TransformersSampler(BatchSampler):
         self.version = 0
         ends = model.generation_config.eos_token_id
         self._stop_ids = tokenizer.stop_ids | set(ends if isinstance(ends, list) else [ends])
-        self._last_only = (
-            {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
-        )
+        accepted = inspect.signature(model.forward).parameters
+        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
+        self._cache_name = "cache" if "cache" in accepted else "past_key_values"
 
     def sample_batch(self, requests: Sequence[Request]) -> list[Sampled]:
         results: dict[int, Sampled] = {}
@@ -81,7 +81,7 @@ class TransformersSampler(BatchSampler):
                 cache.reorder_cache(source)
                 attended, tokens, active = attended[source], tokens[kept], [active[at] for at in kept]
             rows, attended = list(range(len(active))), torch.nn.functional.pad(attended, (0, 1), value=1)
-            output = self._forward(tokens[:, None], attended, past_key_values=cache)
+            output = self._forward(tokens[:, None], attended, **{self._cache_name: cache})
         return [
             Sampled(*zip(*pairs, strict=True), (self.version,) * len(pairs), reason)  # type: ignore[arg-type, call-arg]
             for pairs, reason in zip(drawn, reasons, strict=True)

@@ -1,0 +1,59 @@
+import math
+
+import pytest
+
+from arlenvs_train import train
+
+from support import ENVS, read_jsonl
+
+pytestmark = pytest.mark.slow
+
+SHORT = {
+    "lora": {"rank": 4},
+    "steps": 2,
+    "groups": 1,
+    "group_size": 2,
+    "max_tokens": 8,
+    "lr": 1e-4,
+    "mini_batch_rows": 2,
+}
+# These models' replies are all invalid, so only a reward that tells them apart gives a gradient.
+SHORT |= {
+    "validation": None,
+    "trackers": None,
+    "mask_void": False,
+    "rewards": [{"kind": f"{__name__.rpartition('.')[2]}:letters"}],
+}
+
+
+def letters(episode):
+    return [sum(map(ord, turn.reply.text)) / 1000 for turn in episode.turns]
+
+
+@pytest.fixture(autouse=True)
+def _importable(monkeypatch, request):
+    monkeypatch.syspath_prepend(request.path.parent)
+
+
+def check(folder):
+    first, second = read_jsonl(folder / "metrics.jsonl")
+    for line in (first, second):
+        assert math.isfinite(line["loss/total"])
+        assert line["update/grad_norm"] > 0
+        assert line["update/first_ratio_error"] < 1e-6
+        assert line["policy/sampler_gap"] < 1e-3
+    assert second["policy/kl_to_start"] > 0
+
+
+@pytest.mark.parametrize("env", ENVS)
+def test_smollm2_takes_steps_with_lora(env, tmp_path):
+    entry = {"name": env, "data": "builtin", "options": {"max_turns": 2 if env in ("sokoban", "search") else 1}}
+    train(SHORT | {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "env": entry}, tmp_path)
+    check(tmp_path)
+
+
+def test_smolvlm_takes_steps_on_pictures(tmp_path):
+    entry = {"name": "sokoban", "data": "builtin", "options": {"max_turns": 1}, "chat": {"images": True}}
+    model = {"model": "HuggingFaceTB/SmolVLM-256M-Instruct", "processor": {"do_image_splitting": False}}
+    train(SHORT | model | {"env": entry}, tmp_path)
+    check(tmp_path)
