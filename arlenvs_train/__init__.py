@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from arlenvs_train.sizing import check as check
     from arlenvs_train.stages import clone as clone
     from arlenvs_train.stages import train as train
     from arlenvs_train.study import compare as compare
 
-_HOMES = {"clone": "stages", "compare": "study", "train": "stages"}
+_HOMES = {"check": "sizing", "clone": "stages", "compare": "study", "train": "stages"}
 __all__ = list(_HOMES)
 
 

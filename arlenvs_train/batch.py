@@ -1,9 +1,12 @@
 """From groups of episodes to the rows that the algorithms see."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from arlenvs.rollout.tokens import TokenRow, token_rows
 from arlenvs_train.algorithms import Group, Rows, Switches
@@ -13,6 +16,7 @@ from arlenvs_train.scorer import sampled_mask
 
 class Batch(NamedTuple):
     tokens: list[TokenRow]
+    sampled_log_prob: Tensor  # [row, token], as the sampler gave them
     rows: Rows  # its entropy is 0 until the learner has scored the tokens
 
 
@@ -33,6 +37,9 @@ def batch_of(groups: Sequence[Group], switches: Switches) -> Batch | None:
     if not facts:
         return None
     tokens, group_of, trajectory, reward, own_reward, anchors, is_trained = zip(*facts, strict=True)
-    mask = sampled_mask(tokens).numpy() & np.array(is_trained)[:, None]
+    sampled = sampled_mask(tokens)
+    log_probs = torch.tensor([logprob for row in tokens for logprob in compress(row.logprobs, row.mask)])
+    by_sampler = torch.zeros(sampled.shape).masked_scatter(sampled, log_probs)
+    mask = sampled.numpy() & np.array(is_trained)[:, None]
     rewards = np.array(reward, np.float64), np.array(own_reward, np.float64)
-    return Batch(list(tokens), Rows(group_of, trajectory, *rewards, anchors, mask, np.zeros(len(tokens))))
+    return Batch(list(tokens), by_sampler, Rows(group_of, trajectory, *rewards, anchors, mask, np.zeros(len(tokens))))

@@ -72,6 +72,18 @@ def compare(
     )
 
 
+@app.command()
+def check(recipe: RecipeName, overrides: Overrides = None) -> None:
+    """Check a recipe's model, data, services and placement, and estimate its memory. It loads no weights."""
+    given = _parsed(overrides)
+    found = arlenvs_train.check(recipe, given)
+    print(f"The recipe can run here, on {found['hardware']}, with the method {found['method']}.")
+    for name, count in found["tasks"].items():
+        print(f"  {name}: {count:,} tasks")
+    for name, gigabytes in found["memory"].items():
+        print(f"  {name}: about {gigabytes:.1f} GB")
+
+
 def _parsed(items: list[str] | None) -> dict[str, Any]:
     if not all(map(find_spec, ("torch", "transformers"))):
         raise MissingExtraError("arlenvs-train", "train")

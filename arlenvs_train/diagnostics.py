@@ -44,16 +44,21 @@ def of_play(played: Sequence[Played], kept: Sequence[Group], recipe: Recipe) -> 
         "groups/played": len(played),
         "groups/trained": len(kept),
         "groups/dropped": sum(not result.group for result in played),
+        "groups/stale": sum(result.is_stale for result in played),
         "groups/errors": sum(len(result.errors) for result in played),
     }
 
 
 def of_batch(batch: Batch, old: Scores, step: int) -> dict[str, float]:
-    sampled = torch.tensor([logprob for row in batch.tokens for logprob in compress(row.logprobs, row.mask)])
+    gaps = (batch.sampled_log_prob - old.log_prob)[sampled_mask(batch.tokens)].abs()
+    ages = [step - 1 - version for row in batch.tokens for version in compress(row.policy_versions, row.mask)]
     return {
         "rows/count": len(batch.tokens),
         "rows/untrained": int((~batch.rows.mask.any(1)).sum()),
-        "policy/sampler_gap": float((sampled - old.log_prob[sampled_mask(batch.tokens)]).abs().mean()),
+        "policy/sampler_gap": float(gaps.mean()),
+        "policy/sampler_gap_max": float(gaps.max()),
+        "policy/token_age": fmean(ages),
+        "policy/token_age_max": max(ages),
     }
 
 

@@ -30,6 +30,9 @@ class Engine(ABC):
     def publish(self, version: int) -> None:
         """Have the sampler use the learner's weights, as they are after step `version`."""
 
+    def rest(self) -> None:  # noqa: B027
+        """Leave the hardware to the learner until the next `publish`."""
+
     @abstractmethod
     def play(self, count: int, drawn: list[int], step: int) -> list[Played]:
         """So many more groups. `drawn` is as for `Environments.next_order`."""

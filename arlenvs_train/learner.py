@@ -1,6 +1,7 @@
 """The learner: it scores rows, takes optimiser steps and keeps its state. It knows no algorithm."""
 
 import copy
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -17,7 +18,7 @@ from arlenvs import OptionError
 from arlenvs.rollout.tokens import ChatTokenizer, TokenRow
 from arlenvs.rollout.tokens.hf import load_model
 from arlenvs_train.algorithms import Likelihood, Objective
-from arlenvs_train.models import add_lora
+from arlenvs_train.models import add_lora, save_model
 from arlenvs_train.recipe import Learning
 from arlenvs_train.scorer import Scorer, sampled_mask
 
@@ -55,18 +56,16 @@ class TorchLearner:
         self._settings, self._tokenizer = settings, tokenizer
         self.device = device_of(settings)
         on_gpu = self.device.type == "cuda"
-        self.autocast = torch.bfloat16 if (on_gpu if settings.bf16 is None else settings.bf16) else None
+        self.autocast = torch.bfloat16 if settings.in_bf16(on_gpu) else None
         self.model = load_model(str(settings.model))
         self._start = None
         if keeps_start and not settings.lora:
-            self._start = Scorer(copy.deepcopy(self.model).requires_grad_(False), tokenizer, temperature).to(
-                self.device
-            )
+            self._start = self._placed(Scorer(copy.deepcopy(self.model).requires_grad_(False), tokenizer, temperature))
         self._peft = add_lora(self.model, settings.lora, settings.seed) if settings.lora else None
-        self._scorer = Scorer(self.model, tokenizer, temperature).to(self.device)
         if on_gpu if settings.gradient_checkpointing is None else settings.gradient_checkpointing:
-            for layer in self._layers():
+            for layer in layers_of(self.model):
                 layer.forward = partial(_recomputing, layer.forward)
+        self._scorer = self._placed(Scorer(self.model, tokenizer, temperature))
         self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self._optimizer = torch.optim.AdamW(self._trained.values(), weight_decay=settings.weight_decay)
         for weight in self._trained.values():  # AdamW would wait for its first step, and a checkpoint loads in place
@@ -83,16 +82,17 @@ class TorchLearner:
 
     def update(self, rows: Sequence[TokenRow], objective: Objective | Likelihood, lr: float) -> Update:
         scores, sums = _empty_scores(rows), dict[str, float]()
-        for numbers, (log_prob, entropy) in self._passes(self._scorer, rows, scores):
+        for numbers, factor, (log_prob, entropy) in self._passes(self._scorer, rows, scores):
             terms = objective.terms(numbers, log_prob, entropy)
-            terms["total"].backward()  # type: ignore[no-untyped-call]
-            sums = {name: sums.get(name, 0.0) + term.item() for name, term in terms.items()}
-        norm = torch.nn.utils.clip_grad_norm_(self._trained.values(), self._settings.max_grad_norm)
-        if norm.isfinite():
+            (terms["total"] * factor).backward()  # type: ignore[no-untyped-call]
+            sums = {name: sums.get(name, 0.0) + term.item() * bool(factor) for name, term in terms.items()}
+        clipped = torch.nn.utils.clip_grad_norm_(self._trained.values(), self._settings.max_grad_norm)
+        norm = float(clipped.full_tensor() if hasattr(clipped, "full_tensor") else clipped)
+        if math.isfinite(norm):
             self._optimizer.param_groups[0]["lr"] = lr
             self._optimizer.step()
         self._optimizer.zero_grad()
-        return Update(scores, sums, norm.item())
+        return Update(scores, sums, norm)
 
     def save(self, folder: Path) -> None:
         self._checkpoint("save", folder)
@@ -101,23 +101,25 @@ class TorchLearner:
         self._checkpoint("load", folder)
 
     def export(self, folder: Path, notes: dict[str, Any]) -> None:
-        if self._peft:
-            self._peft.merge_and_unload()
-        self.model.config.update(notes)
-        self.model.save_pretrained(folder)
-        self._tokenizer.processor.save_pretrained(folder)
+        save_model(self.model, self._peft, self._tokenizer, folder, notes)
 
-    def _passes(self, scorer: Scorer, rows: Sequence[TokenRow], scores: Scores) -> Iterator[tuple[list[int], Scores]]:
-        """The scores of each micro-batch, which are also copied into `scores`."""
-        for numbers in micro_batches(rows, self._settings.micro_batch_tokens):
+    def _placed(self, scorer: Scorer) -> Scorer:
+        return scorer.to(self.device)
+
+    def _shares(self, rows: Sequence[TokenRow]) -> Iterator[tuple[list[int], float]]:
+        """This process's micro-batches, each with a factor for its loss. One with 0 counts for nothing."""
+        return ((numbers, 1) for numbers in micro_batches(rows, self._settings.micro_batch_tokens))
+
+    def _passes(
+        self, scorer: Scorer, rows: Sequence[TokenRow], scores: Scores
+    ) -> Iterator[tuple[list[int], float, Scores]]:
+        """The scores of each share, which are also copied into `scores`."""
+        for numbers, factor in self._shares(rows):
             with torch.autocast(self.device.type, self.autocast, self.autocast is not None):
                 part = Scores(*scorer([rows[number] for number in numbers]))
-            for whole, values in zip(scores, part, strict=True):
+            for whole, values in zip(scores, part, strict=True) if factor else ():
                 whole[numbers, : values.shape[1]] = values.detach().cpu()
-            yield numbers, part
-
-    def _layers(self) -> list[Any]:
-        return [part for part in self.model.modules() if isinstance(part, GradientCheckpointingLayer)]
+            yield numbers, factor, part
 
     def _checkpoint(self, verb: str, folder: Path) -> None:
         import torch.distributed.checkpoint as distributed
@@ -142,6 +144,10 @@ def device_of(settings: Learning) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise OptionError(f"device={settings.device}, but this machine has {torch.cuda.device_count()} GPUs.")
     return device
+
+
+def layers_of(model: torch.nn.Module) -> list[Any]:
+    return [part for part in model.modules() if isinstance(part, GradientCheckpointingLayer)]
 
 
 def micro_batches(rows: Sequence[TokenRow], limit: int) -> Iterator[list[int]]:

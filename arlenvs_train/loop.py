@@ -39,6 +39,7 @@ def reinforce(recipe: Recipe, engine: Engine, folder: StageFolder) -> None:
 
             # 2. Learn from them, and hand the new weights to the sampler.
             with _timed(values, "learn"):
+                engine.rest()
                 if batch := batch_of(groups, recipe):
                     values |= learn(batch, engine.learner, recipe, step, engine.max_tokens, rng)
                 engine.publish(step)
@@ -74,7 +75,7 @@ def learn(
             continue
         if recipe.seq_mask_delta is not None and updates:
             tokens = tokens._replace(log_prob=learner.score(rows).log_prob)
-        objective = Objective.of(tokens, start.log_prob[part], recipe, max_tokens)
+        objective = Objective.of(tokens, start.log_prob[part], recipe, max_tokens, batch.sampled_log_prob[part])
         updates.append((objective, learner.update(rows, objective, recipe.lr_at(step))))
     return diagnostics.of_batch(batch, old, step) | diagnostics.of_updates(updates)
 
@@ -101,7 +102,7 @@ def _drawing(recipe: Recipe, engine: Engine, drawn: list[int], step: int, played
                 f"{dropped} of {len(played)} groups were lost to errors, which is over max_error_share. "
                 f"The last: {errors[-1]}"
             )
-        groups = [result.group for result in fresh if result.group]
+        groups = [result.group for result in fresh if result.group and not result.is_stale]
         if groups and not any(episode.turns for group in groups for episode in group):
             raise OptionError(f"No episode could play a turn. {groups[0][0].error} Raise context_length.")
         return groups

@@ -67,3 +67,12 @@ def add_lora(model: Any, lora: Lora, seed: int) -> Any:
             return peft.get_peft_model(model, config).eval()
         except ValueError as error:
             raise OptionError(f"lora.targets: {error}") from None
+
+
+def save_model(model: Any, adapted: Any, tokenizer: ChatTokenizer, folder: Path, notes: dict[str, Any]) -> None:
+    """As a plain Hugging Face folder. `adapted` is what `add_lora` gave, if anything: it is merged in."""
+    if adapted:
+        adapted.merge_and_unload()
+    model.config.update(notes)
+    model.save_pretrained(folder)
+    tokenizer.processor.save_pretrained(folder)

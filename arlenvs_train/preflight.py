@@ -27,6 +27,7 @@ _FREE |= {
     "validation",
     "test",
 }
+_FREE |= {"ray", "sampler", "vllm"}
 _BY_CONTENT = {"model", "env", "protocol", "rewards", "data"}
 
 
@@ -34,7 +35,10 @@ def check(stages: list[Cloning | Recipe]) -> None:
     first = stages[0]
     tokenizer = None if isinstance(first, Cloning) and not isinstance(first.model, str) else load_tokenizer(first)
     for stage in stages:
-        device_of(stage)
+        if not stage.ray:
+            device_of(stage)
+        if isinstance(stage, Recipe) and stage.sampler == "vllm" and not find_spec("vllm"):
+            raise arlenvs.MissingExtraError("sampler=vllm", "vllm")
         if stage.model != first.model:
             raise OptionError("Each stage starts from the one before it, so only the recipe itself names a model.")
         if "wandb" in stage.trackers and not find_spec("wandb"):

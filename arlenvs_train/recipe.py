@@ -29,12 +29,29 @@ class Lora(Settings):
     targets: list[str] | None = None  # by default every linear layer of the language model, but its head
 
 
+class Cluster(Settings):
+    address: str | None = None  # by default Ray is started on this machine
+    ranks: int = Field(default=1, ge=1)  # of the learner, a GPU each
+    engines: int = Field(default=1, ge=1)
+    workers: int = Field(default=1, ge=1)  # processes that play episodes
+    share_gpus: bool = False  # each engine lives on a rank's GPU, and sleeps while that learns
+    gpus_per_engine: int = Field(default=1, ge=1)
+    weights_by_file: bool = False  # also where vLLM's own transfer would serve
+
+    @model_validator(mode="after")
+    def _check_sharing(self) -> Self:
+        if self.share_gpus and (self.engines != self.ranks or self.gpus_per_engine > 1):
+            raise ValueError("share_gpus needs as many engines as ranks, with one GPU each")
+        return self
+
+
 class Shared(Settings):
     """What every stage of a recipe inherits."""
 
     model: str | FreshModel
     lora: Lora | None = None
     processor: dict[str, Any] = Field(default_factory=dict)  # arguments for the tokenizer or the image processor
+    ray: Cluster | None = None  # by default all runs in this process
     seed: int = Field(default=0, ge=0)
     context_length: int | None = Field(default=None, ge=2)  # by default the model's own
     device: str | None = None  # by default a GPU where there is one
@@ -46,7 +63,7 @@ class Shared(Settings):
     keep_checkpoints: int = Field(default=2, ge=1)
     trackers: list[Literal["tensorboard", "wandb"]] = ["tensorboard"]  # noqa: RUF012
 
-    @field_validator("lora", mode="before")
+    @field_validator("lora", "ray", mode="before")
     @classmethod
     def _on_or_off(cls, value: Any) -> Any:
         return ({} if value else None) if isinstance(value, bool) else value
@@ -55,6 +72,9 @@ class Shared(Settings):
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value or []
+
+    def in_bf16(self, on_gpu: bool) -> bool:
+        return on_gpu if self.bf16 is None else self.bf16
 
 
 class Learning(Shared):
@@ -127,11 +147,23 @@ class Recipe(Learning, Switches):
     mini_batch_rows: int | None = Field(default=256, ge=1)  # rows an optimiser step; None is all
     temperature: float = Field(default=1.0, gt=0)
     max_tokens: int | None = Field(default=None, ge=1)  # of a reply; by default the protocol's, or 512
-    concurrency: int = Field(default=256, ge=1)
+    concurrency: int = Field(default=256, ge=1)  # episodes at a time, in each worker
+    sampler: Literal["transformers", "vllm"] = "transformers"
+    vllm: dict[str, Any] = Field(default_factory=dict)  # more of its engine arguments
+    staleness: int = Field(default=0, ge=0)  # how many steps old a trained token may be
     retries: int = Field(default=2, ge=0)  # of an episode that ends in an error
     max_error_share: float = Field(default=0.25, ge=0, lt=1)
     validation: Validation | None = Validation()
     test: Scoring | None = None  # of the start and the result
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied(cls, values: Any) -> Any:
+        """vLLM and staleness run on Ray, and old tokens are weighted unless that is turned off."""
+        is_async = values.get("staleness") not in (None, 0)
+        if (is_async or values.get("sampler") == "vllm") and values.get("ray") in (None, False):
+            values = values | {"ray": {}}
+        return {"importance_cap": 2.0} | values if is_async else values
 
     @field_validator("env", mode="before")
     @classmethod
@@ -145,6 +177,8 @@ class Recipe(Learning, Switches):
 
     @model_validator(mode="after")
     def _check_choices(self) -> Self:
+        if self.staleness and self.ray and self.ray.share_gpus:
+            raise ValueError("With staleness, engines sample while the learner works, so they cannot share its GPUs")
         arlenvs.rewards.parse(self.rewards)
         chosen("loss", self.loss, LOSSES)
         chosen("aggregation", self.aggregation, AGGREGATIONS)

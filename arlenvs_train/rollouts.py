@@ -27,6 +27,7 @@ class Played(NamedTuple):
     order: Order
     group: Group  # empty if one of its episodes failed every try
     errors: list[str]
+    is_stale: bool = False  # too old to train on
 
 
 class Environments:

@@ -3,7 +3,7 @@
 import gc
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from arlenvs import OptionError
 from arlenvs_train import cloning, preflight
 from arlenvs_train.engine import Engine, OneProcess
 from arlenvs_train.folder import StageFolder, appearing, locked, read_json, write_json
-from arlenvs_train.learner import TorchLearner
+from arlenvs_train.learner import Learner, TorchLearner
 from arlenvs_train.loop import reinforce
 from arlenvs_train.models import load_tokenizer, save_fresh_model
 from arlenvs_train.recipe import Cloning, Recipe
@@ -24,7 +24,7 @@ from arlenvs_train.scoring import mean_of, score
 
 def train(recipe: Source, out: str | Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Run or resume a recipe, given by name, path or content. Returns what `result.json` holds."""
-    plan, folder = load_plan(recipe, overrides or {}), Path(out).expanduser()
+    plan, folder = load_plan(recipe, overrides or {}), Path(out).expanduser().absolute()
     preflight.check(plan.stages)
     return run_rl(earlier_stages(plan, folder / "stages"), folder)
 
@@ -69,12 +69,11 @@ def run_cloning(stage: Cloning, played_in: Recipe | None, path: Path, wait: bool
             texts = (str(message["content"]) for example in examples for message in example.messages)
             save_fresh_model(stage.model, texts, stage.seed, path / "start")
             stage = stage.model_copy(update={"model": str(path / "start")})
-        tokenizer = load_tokenizer(stage)
-        rows = cloning.encode(examples, tokenizer, preflight.context_length(stage))
-        learner = TorchLearner(stage, tokenizer)
-        cloning.imitate(stage, rows, learner, folder)
-        with appearing(folder.model) as draft:
-            learner.export(draft, _notes(played_in))
+        rows = cloning.encode(examples, load_tokenizer(stage), preflight.context_length(stage))
+        with _open_learner(stage, path) as learner:
+            cloning.imitate(stage, rows, learner, folder)
+            with appearing(folder.model) as draft:
+                learner.export(draft, _notes(played_in))
     return folder.model
 
 
@@ -89,13 +88,12 @@ def run_rl(recipe: Recipe, path: Path, wait: bool = False, before: Mapping[str, 
             if (result["steps"], result["test"]) == (recipe.steps, tested):
                 return result | {"model": str(folder.model)}
         folder.reopen()
-        engine = OneProcess(recipe, load_tokenizer(recipe), environments)
-        scores = dict(before or test(recipe, engine, path, "before"))
-        with _frozen_heap():
+        with open_engine(recipe, environments, path) as engine, _frozen_heap():
+            scores = dict(before or test(recipe, engine, path, "before"))
             reinforce(recipe, engine, folder)
-        scores |= test(recipe, engine, path, "after")
-        with appearing(folder.model) as draft:
-            engine.learner.export(draft, _notes(recipe))
+            scores |= test(recipe, engine, path, "after")
+            with appearing(folder.model) as draft:
+                engine.learner.export(draft, _notes(recipe))
         used = {"method": recipe.method, "steps": recipe.steps, "episodes": folder.latest().episodes, "test": tested}
         write_json(path / "result.json", scores | used)
         return read_json(path / "result.json") | {"model": str(folder.model)}
@@ -108,6 +106,28 @@ def test(recipe: Recipe, engine: Engine, path: Path, when: str) -> dict[str, flo
     sampled = score(recipe, engine, "test", path / "test" / when / "sampled", when)
     greedy = score(recipe, engine, "test", path / "test" / when / "greedy", when, temperature=0)
     return {when: mean_of(sampled, "success"), f"{when}_greedy": mean_of(greedy, "success")}
+
+
+@contextmanager
+def open_engine(recipe: Recipe, environments: Environments, folder: Path) -> Iterator[Engine]:
+    if not recipe.ray:
+        yield OneProcess(recipe, load_tokenizer(recipe), environments)
+        return
+    from arlenvs_train.cluster.engine import OnRay
+
+    with ExitStack() as opened:
+        yield OnRay(recipe, load_tokenizer(recipe), environments, folder, opened)
+
+
+@contextmanager
+def _open_learner(stage: Cloning, folder: Path) -> Iterator[Learner]:
+    if not stage.ray:
+        yield TorchLearner(stage, load_tokenizer(stage))
+        return
+    from arlenvs_train.cluster.engine import ranks_on_ray
+
+    with ranks_on_ray(stage, folder) as (learner, *_):
+        yield learner
 
 
 def _notes(recipe: Recipe | None) -> dict[str, Any]:

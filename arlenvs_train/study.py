@@ -8,14 +8,12 @@ from typing import Any
 
 from arlenvs import OptionError
 from arlenvs_train import preflight
-from arlenvs_train.engine import OneProcess
 from arlenvs_train.folder import check_same, locked, read_json, write_json
-from arlenvs_train.models import load_tokenizer
 from arlenvs_train.recipe import Recipe, Scoring
 from arlenvs_train.recipe_file import Source, load_plan, method_name
 from arlenvs_train.rollouts import Environments
 from arlenvs_train.settings import unknown
-from arlenvs_train.stages import earlier_stages, run_rl, test
+from arlenvs_train.stages import earlier_stages, open_engine, run_rl, test
 from arlenvs_train.study_report import cell_path, write_study
 
 # The start is made and scored once, so these must be the same in every cell.
@@ -33,7 +31,7 @@ def compare(
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any] | None:
     """Run or resume the grid, and return what `study.json` holds. With `only`, None until all cells are done."""
-    folder, given = Path(out).expanduser(), dict(overrides or {})
+    folder, given = Path(out).expanduser().absolute(), dict(overrides or {})
     plan = load_plan(recipe, given)
     arms = _arms(recipe, given, methods or [plan.recipe.method], sweep or {})
     cells = _cells(arms, seeds, only)
@@ -87,7 +85,8 @@ def _test_start(recipe: Recipe, path: Path) -> dict[str, float]:
         shared = {key: value for key, value in preflight.identity(recipe, environments).items() if key in _SHARED}
         shared |= recipe.model_dump(include={"test"})
         if not (path / "result.json").exists():
-            scores = test(recipe, OneProcess(recipe, load_tokenizer(recipe), environments), path, "before")
+            with open_engine(recipe, environments, path) as engine:
+                scores = test(recipe, engine, path, "before")
             write_json(path / "result.json", {"scores": scores, "settings": shared})
         stored = read_json(path / "result.json")
         check_same(path, stored["settings"], shared)

@@ -128,6 +128,9 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         """The next command and a short true reason, from only what a player has seen."""
         return None
 
+    def check_services(self) -> None:
+        """Raise `BackendError` if a sandbox, retriever or other service does not answer."""
+
     def find_task(self, task_id: str) -> Task | None:
         return self.tasks.find(task_id)
 

@@ -22,11 +22,20 @@ class Objective:
     term_weights: Tensor  # of KL and entropy, which the sequence mask leaves alone
 
     @classmethod
-    def of(cls, tokens: Tokens, ref_log_prob: Tensor, switches: Switches, max_tokens: int) -> Self:
+    def of(
+        cls,
+        tokens: Tokens,
+        ref_log_prob: Tensor,
+        switches: Switches,
+        max_tokens: int,
+        sampled_log_prob: Tensor | None = None,
+    ) -> Self:
         """`tokens.log_prob` serves only the sequence mask, which must be known before any part is summed."""
         kept = sequence_mask(tokens, switches.seq_mask_delta)
         counted = tokens.mask if switches.masked_rows_count else kept
         policy = weights(counted, switches.aggregation) * kept / (max_tokens if switches.divide_by_max_tokens else 1)
+        if switches.importance_cap and sampled_log_prob is not None:
+            policy = policy * (tokens.old_log_prob - sampled_log_prob).exp().clamp(max=switches.importance_cap)
         return cls(switches, tokens, ref_log_prob, policy, weights(tokens.mask, switches.aggregation))
 
     def terms(self, rows: list[int], log_prob: Tensor, entropy: Tensor) -> dict[str, Tensor]:

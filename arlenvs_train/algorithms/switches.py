@@ -20,6 +20,8 @@ class Switches(Settings):
     tau_neg: float = Field(1.05, gt=0)
     seq_mask_delta: float | None = None  # drops a row with A < 0 whose mean log-ratio is below minus this
 
+    importance_cap: float | None = Field(None, gt=0)  # weights a token by the old policy over the sampler, up to this
+
     # Aggregation.
     aggregation: str = "token-mean"
     divide_by_max_tokens: bool = False

@@ -11,6 +11,7 @@ from arlenvs.rollout.tokens import ChatTokenizer, TokenRow
 from arlenvs.rollout.tokens.hf import local_policy
 from arlenvs_train import train
 from arlenvs_train.algorithms import Likelihood, weights
+from arlenvs_train.cluster.rank import Rank
 from arlenvs_train.learner import TorchLearner
 from arlenvs_train.recipe import Learning
 from arlenvs_train.scorer import sampled_mask
@@ -62,3 +63,28 @@ def test_the_retrieval_encoder_runs_on_the_gpu(start, tmp_path):
     build_index(tmp_path / "corpus.csv", tmp_path / "index", "dense", start)
     assert open_retriever(tmp_path / "index").search("down left")[0].text == "down left"
     assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_an_fsdp2_rank_in_bf16_agrees_with_the_plain_learner(start, tmp_path, lora):
+    settings, rows = (
+        Learning(model=start, lora=lora, device="cuda"),
+        [TokenRow((3, 4, 5, n), (0, 0, 1, 1), (), ()) for n in range(9)],
+    )
+    objective = Likelihood(weights(sampled_mask(rows), "token-mean"))
+    plain = TorchLearner(settings, ChatTokenizer.load(start))
+    rank = Rank(settings, 0, 1, tmp_path / "meeting", keeps_start=True)
+    try:
+        before = rank.score(rows).log_prob
+        assert rank.update(rows, objective, 1e-3).grad_norm == pytest.approx(
+            plain.update(rows, objective, 1e-3).grad_norm, rel=0.05
+        )
+        torch.testing.assert_close(rank.score(rows, at_start=True).log_prob, before)
+        rank.save(tmp_path / "checkpoint")
+        plain.load(tmp_path / "checkpoint")
+        torch.testing.assert_close(plain.score(rows).log_prob, rank.score(rows).log_prob, atol=0.15, rtol=0)
+        rank.write_weights(tmp_path / "weights")
+        rank.export(tmp_path / "model", {})
+        assert len(list(tmp_path.glob("*/*.safetensors"))) == 2
+    finally:
+        torch.distributed.destroy_process_group()

@@ -114,6 +114,10 @@ class MathEnv(Env[State]):
             state, observation, float(bool(right)), True, bool(right), submitted=answer[:MAX_ANSWER_CHARS] or None
         )
 
+    def check_services(self) -> None:
+        if self._sandbox:
+            self._run(State(), "pass")
+
     def metrics(self) -> Mapping[str, float]:
         state = self.state
         clean = {"clean_call_share": len(state.blocks) / state.calls} if state.calls else {}

@@ -117,6 +117,9 @@ class SearchEnv(Env[State]):
         is_own = self._files is None and self.options.retriever is None and self.options.corpus is None
         return super().rule_options() | {"retriever": "builtin" if is_own else self._retriever.identity}
 
+    def check_services(self) -> None:
+        self._retriever.search("a query", self.options.top_k)
+
     def start(self, task: Task) -> Start[State]:
         self._question = task.data if self._files else builtin_question(*task.data)
         return Start(State(), self._question.text, self._question.text)

@@ -89,6 +89,18 @@ class ChatTokenizer:
         mask, size = (0,) * len(ids) + (1,) * len(reply), len(ids) + len(reply)
         return TokenRow(ids + reply, mask, (0.0,) * size, (-1,) * size, images=urls_in(messages))
 
+    def with_bare_marks(self, ids: Ids, images: Sequence[str]) -> Ids:
+        """`ids` with each picture's tokens as the one mark that the processor expanded, as vLLM takes them."""
+        done: Ids = ()
+        for url in images:
+            mark = self.processor.image_token
+            expanded = self._encode(mark, [url])
+            at = next(
+                at for at, id_ in enumerate(ids) if id_ == expanded[0] and ids[at : at + len(expanded)] == expanded
+            )
+            done, ids = done + ids[:at] + self._encode(mark, ()), ids[at + len(expanded) :]
+        return done + ids
+
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)  # type: ignore[no-any-return]
 

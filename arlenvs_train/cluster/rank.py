@@ -1,0 +1,102 @@
+"""One rank of the learner, on FSDP2."""
+
+import socket
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+from arlenvs.rollout.tokens import TokenRow
+from arlenvs.rollout.tokens.hf import load_model
+from arlenvs_train.learner import TorchLearner, layers_of, micro_batches
+from arlenvs_train.models import add_lora, load_tokenizer, save_model
+from arlenvs_train.recipe import Learning
+from arlenvs_train.scorer import Scorer
+
+
+class Rank(TorchLearner):
+    """Every rank is given all rows, and takes its share of the same micro-batches."""
+
+    def __init__(self, settings: Learning, rank: int, size: int, meeting: Path, **more: Any) -> None:
+        self._rank, self._size, self._senders = rank, size, list[Any]()
+        backend = "gloo" if settings.device == "cpu" else "cpu:gloo,cuda:nccl"
+        dist.init_process_group(backend, init_method=meeting.as_uri(), rank=rank, world_size=size)
+        super().__init__(settings, load_tokenizer(settings), **more)
+
+    def export(self, folder: Path, notes: dict[str, Any]) -> None:
+        weights = self._gathered()
+        if self._rank == 0:
+            model, lora = load_model(str(self._settings.model)), self._settings.lora
+            adapted = lora and add_lora(model, lora, self._settings.seed)
+            model.load_state_dict(weights, strict=False)
+            save_model(model, adapted, self._tokenizer, folder, notes)
+
+    def write_weights(self, folder: Path) -> None:
+        """For the sampling servers: the adapter if there is one, and otherwise the model."""
+        weights = self._gathered()
+        if self._rank == 0 and self._peft:
+            self._peft.save_pretrained(
+                folder, state_dict={f"base_model.model.{n}": w for n, w in weights.items()}, save_embedding_layers=False
+            )
+        elif self._rank == 0:
+            self.model.save_pretrained(folder, state_dict=weights)
+        torch.cuda.empty_cache()
+
+    def send_weights(self, servers: list[Any], gpus_each: int | None) -> None:
+        """By vLLM's own transfer: CUDA IPC to servers on our GPUs, or NCCL to ones with `gpus_each` of their own."""
+        from vllm.distributed.weight_transfer.base import ModuleSource
+        from vllm.distributed.weight_transfer.clients import RayVLLMWeightSyncClient
+        from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
+
+        self._senders = self._senders or [
+            WeightTransferTrainerFactory.trainer_init(
+                info, client=RayVLLMWeightSyncClient(receivers), source=ModuleSource(self.model)
+            )
+            for info, receivers in transfers(servers, gpus_each, self._rank)
+        ]
+        for sender in self._senders:
+            sender.send_weights()
+        torch.cuda.empty_cache()
+
+    def _placed(self, scorer: Scorer) -> Scorer:
+        precision = MixedPrecisionPolicy(self.autocast, reduce_dtype=torch.float32)
+        mesh = init_device_mesh(self.device.type, (self._size,))
+        # A vision tower stays with the root, since every rank must run every unit, pictures or not.
+        for unit in [*layers_of(scorer.model.get_decoder()), scorer]:
+            fully_shard(unit, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
+        return scorer
+
+    def _shares(self, rows: Sequence[TokenRow]) -> Iterator[tuple[list[int], float]]:
+        even = -(-sum(len(row.ids) for row in rows) // self._size)
+        batches = list(micro_batches(rows, min(self._settings.micro_batch_tokens, even)))
+        for at in range(self._rank, -(-len(batches) // self._size) * self._size, self._size):
+            # FSDP averages gradients. A rank with nothing left still runs a pass, or the others would wait for it.
+            yield (batches[at], self._size) if at < len(batches) else (batches[-1][-1:], 0)
+
+    def _gathered(self) -> dict[str, Tensor]:
+        shards: dict[str, Any] = self._trained
+        whole = ((name, weight.detach().full_tensor()) for name, weight in shards.items())
+        return {name: weight.cpu() for name, weight in whole if self._rank == 0}
+
+
+def transfers(servers: list[Any], gpus_each: int | None, rank: int) -> Iterator[tuple[Any, list[Any]]]:
+    import ray
+    from vllm.distributed.weight_transfer.ipc_engine import IPCTrainerInitInfo
+    from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
+
+    if gpus_each is None:
+        yield IPCTrainerInitInfo(rank=rank, packed=True), servers
+        return
+    address = ray.util.get_node_ip_address()
+    for server in servers:  # each numbers its workers from 1, so each needs a group of its own
+        with socket.create_server((address, 0)) as free:
+            port = free.getsockname()[1]
+        yield (
+            NCCLTrainerInitInfo(master_address=address, master_port=port, world_size=1 + gpus_each, rank=rank),
+            [server],
+        )

@@ -1,0 +1,102 @@
+"""Sampling servers: actors that sample for many episodes, and take new weights without a restart."""
+
+import asyncio
+from abc import abstractmethod
+from pathlib import Path
+
+import ray
+import torch
+
+from arlenvs.rollout.tokens import Request, Sampled, Sampler
+from arlenvs.rollout.tokens.hf import TransformersSampler, load_model
+from arlenvs_train.models import load_tokenizer
+from arlenvs_train.recipe import Recipe
+
+
+class Server(Sampler):
+    """A reply that an update interrupts goes on under the new weights, and each token keeps its own version."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._tokenizer = recipe, load_tokenizer(recipe)
+        self._version, self._running = 0, 0
+        self._open, self._updating = asyncio.Event(), asyncio.Lock()
+        # A replacement has loaded the start's weights, and must not sample with them.
+        self._is_behind = ray.is_initialized() and ray.get_runtime_context().was_current_actor_reconstructed
+        if not self._is_behind:
+            self._open.set()
+
+    @abstractmethod
+    async def _generate(self, request: Request) -> tuple[tuple[int, ...], tuple[float, ...], str]:
+        """Ids, log-probs, and why it ended: "stop", "length" or "abort"."""
+
+    @abstractmethod
+    async def _load(self, folder: Path, version: int) -> None: ...
+
+    async def _interrupt(self) -> None:
+        """Ask replies in progress to end now."""
+
+    async def sample(self, request: Request) -> Sampled:
+        so_far = Sampled((), (), (), "abort")
+        while so_far.finish_reason == "abort" and (done := len(so_far.token_ids)) < request.max_tokens:
+            while not self._open.is_set():
+                await self._open.wait()
+            rest = request._replace(
+                prompt_ids=request.prompt_ids + so_far.token_ids,
+                max_tokens=request.max_tokens - done,
+                seed=request.seed ^ (done << 32),
+            )
+            self._running += 1
+            try:
+                ids, logprobs, reason = await self._generate(rest)
+            finally:
+                self._running -= 1
+            versions = so_far.policy_versions + (self._version,) * len(ids)
+            so_far = Sampled(so_far.token_ids + ids, so_far.logprobs + logprobs, versions, reason)
+        return so_far._replace(finish_reason="length") if so_far.finish_reason == "abort" else so_far
+
+    async def update(self, folder: Path, version: int) -> None:
+        async with self._updating:
+            await self.pause()
+            await self._load(folder, version)
+            await self.resume(version)
+
+    async def pause(self) -> None:
+        self._open.clear()
+        while self._running:
+            await self._interrupt()
+            await asyncio.sleep(0.005)
+
+    async def resume(self, version: int) -> None:
+        self._version, self._is_behind = version, False
+        self._open.set()
+
+    async def sleep(self) -> None:
+        """Give up the GPU's memory until the next update."""
+
+    async def is_behind(self) -> bool:
+        return bool(self._is_behind)
+
+
+class TransformersServer(Server):
+    """It finishes a batch before an update, so an episode pauses only between turns."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self._sampler = self._sampler_of(load_model(str(recipe.model)))
+
+    async def _generate(self, request: Request) -> tuple[tuple[int, ...], tuple[float, ...], str]:
+        ids, logprobs, _, reason = await self._sampler.sample(request)
+        return ids, logprobs, reason
+
+    async def _load(self, folder: Path, version: int) -> None:
+        model = load_model(str(self._recipe.model if self._recipe.lora else folder))
+        if self._recipe.lora:
+            import peft
+
+            model = peft.PeftModel.from_pretrained(model, folder).merge_and_unload()
+        self._sampler = self._sampler_of(model)
+
+    def _sampler_of(self, model: torch.nn.Module) -> TransformersSampler:
+        recipe = self._recipe
+        placed = model.to(recipe.device, torch.bfloat16 if recipe.in_bf16(recipe.device == "cuda") else None)
+        return TransformersSampler(placed, self._tokenizer, batch_tokens=recipe.sample_batch_tokens)
