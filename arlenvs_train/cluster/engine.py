@@ -64,7 +64,7 @@ class OnRay(Engine):
             self.learner.call("__ray_ready__")
         self.servers = [self._server(number) for number in range(recipe.ray.engines)]
         worker: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", **_REPLACED)(Worker)
-        self.workers = [worker.remote(recipe, self.servers, Path.cwd()) for _ in range(recipe.ray.workers)]
+        self.workers = [worker.remote(recipe, Path.cwd()) for _ in range(recipe.ray.workers)]
         for actor in (*self.servers, *self.workers):
             opened.callback(ray.kill, actor)
         self.learner.call("__ray_ready__")
@@ -124,7 +124,7 @@ class OnRay(Engine):
         server = self._in_play.index(min(self._in_play))
         self._in_play[server] += 1
         try:
-            return await self.workers[order.number % len(self.workers)].play.remote(order, server)  # type: ignore[no-any-return]
+            return await self.workers[order.number % len(self.workers)].play.remote(order, self.servers[server])  # type: ignore[no-any-return]
         except (FatalBackendError, OptionError, DataError) as error:
             raise getattr(error, "cause", error) from None
         except ray.exceptions.RayActorError as error:

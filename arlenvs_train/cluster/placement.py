@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,6 +58,8 @@ def _start(home: Path, variables: dict[str, str], options: dict[str, Any]) -> No
     }
     runtime = {"env_vars": variables | _LOOPBACK | {"HOME": str(Path.home())}}
     own |= {"HOME": str(home), "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))}
+    if "RAY_AUTH_TOKEN_PATH" not in os.environ:  # Ray would put one in that home, where no actor finds it
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     ray_constants.ENABLE_RAY_CLUSTER = False  # or it finds its own address with a socket to a public one
     with patch.dict(os.environ, own):
         ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", runtime_env=runtime, **options)

@@ -58,7 +58,7 @@ class RankGroup:
                 f"A learner failed: {reason[-1] if reason else error!r}\n"
                 "The same command resumes from the last checkpoint."
             ) from None
-        return ray.get(calls)
+        return list(ray.get(calls))
 
 
 def _summed(parts: Sequence[Scores]) -> Scores:

@@ -32,13 +32,17 @@ class RemoteSampler(Sampler):
 
 
 class Worker:
-    def __init__(self, recipe: Recipe, servers: Sequence[Any], working_folder: Path) -> None:
+    def __init__(self, recipe: Recipe, working_folder: Path) -> None:
         with suppress(OSError):  # another node may not have it
             os.chdir(working_folder)
-        self._environments, self._slots = Environments(recipe), asyncio.Semaphore(recipe.concurrency)
-        tokenizer, limit = load_tokenizer(recipe), context_length(recipe)
-        self._policies = [training_policy(recipe, RemoteSampler([server], limit), tokenizer) for server in servers]
+        self._recipe, self._environments, self._slots = (
+            recipe,
+            Environments(recipe),
+            asyncio.Semaphore(recipe.concurrency),
+        )
+        self._tokenizer, self._context_length = load_tokenizer(recipe), context_length(recipe)
 
-    async def play(self, order: Order, server: int) -> Played:
+    async def play(self, order: Order, server: Any) -> Played:
         """A whole group on one server, since its episodes begin with the same prompt."""
-        return await self._environments.play(order, self._policies[server], self._slots)
+        policy = training_policy(self._recipe, RemoteSampler([server], self._context_length), self._tokenizer)
+        return await self._environments.play(order, policy, self._slots)

@@ -21,6 +21,8 @@ BENCHMARKS = (
     "export",
     "viewer",
     "train_step",
+    "asynchronous",
+    "samplers",
 )
 
 

@@ -1,4 +1,3 @@
-import random
 
 import numpy as np
 import pytest
@@ -14,6 +13,8 @@ from arlenvs_train.diagnostics import collapse_warning
 from arlenvs_train.learner import TorchLearner
 from arlenvs_train.recipe import Learning
 from arlenvs_train.scorer import sampled_mask
+
+from trainer_support import random_rows
 
 LOSSES = ["ppo_clip", "gspo", "cispo", "sapo"]
 AGGREGATIONS = ["token-mean", "seq-mean-token-mean", "seq-mean-token-sum"]
@@ -37,12 +38,6 @@ def episode(reward, stop_reason="done", parts=None):
     reply = Reply(prompt_ids=(1,), token_ids=(2,), logprobs=(0.0,))
     turn = Turn("", [], reply, "", True, True, reward, "test", parts=parts or {})
     return Episode("test", "task", 0, reward > 0, 0.0, stop_reason, [turn], roles=dict.fromkeys(parts or (), "return"))
-
-
-def random_rows(seed, count=7):
-    rng = random.Random(seed)
-    masks = ((0, *(rng.randint(0, 1) for _ in range(rng.randint(0, 12))), 1) for _ in range(count))
-    return [TokenRow(tuple(rng.randrange(10) for _ in mask), mask, (), ()) for mask in masks]
 
 
 def gradient(start, rows, objective, **settings):
@@ -170,3 +165,10 @@ def test_the_collapse_signature():
     assert not any(collapse_warning(healthy[:length]) for length in range(41))
     assert not collapse_warning(healthy + [line(40, 0.7, 20)] * 5)
     assert "success fell" in collapse_warning(healthy + [line(40, 0.1, 20)] * 5)
+
+
+def test_importance_weights_are_truncated():
+    old, ones = torch.zeros(1, 3), torch.ones(1, 3)
+    sampled = torch.tensor([[2.0, 1.0, 0.1]]).log()
+    objective = Objective.of(Tokens(ones.bool(), ones, old, old), old, Switches(importance_cap=2), 1, sampled)
+    assert (3 * objective.policy_weights[0]).tolist() == pytest.approx([0.5, 1, 2])

@@ -22,17 +22,12 @@ SHORT |= {
     "validation": None,
     "trackers": None,
     "mask_void": False,
-    "rewards": [{"kind": f"{__name__.rpartition('.')[2]}:letters"}],
+    "rewards": "test_real_models:letters",
 }
 
 
 def letters(episode):
     return [sum(map(ord, turn.reply.text)) / 1000 for turn in episode.turns]
-
-
-@pytest.fixture(autouse=True)
-def _importable(monkeypatch, request):
-    monkeypatch.syspath_prepend(request.path.parent)
 
 
 def check(folder):

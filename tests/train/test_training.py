@@ -2,11 +2,9 @@ import errno
 import json
 import shutil
 import subprocess
-import sys
 
 import pytest
 import torch
-import yaml
 
 import arlenvs
 from arlenvs.envs.sokoban import SokobanEnv
@@ -14,16 +12,11 @@ from arlenvs_train import clone, compare, train
 from arlenvs_train.algorithms import PRESETS
 
 from support import ROOT, cli, collect, read_jsonl, sokoban, wait_until, write_jsonl
-
-TRAIN = [sys.executable, "-m", "arlenvs_train"]
+from trainer_support import TRAIN, command, saved, steps_of
 
 
 def weights(folder):
     return (folder / "model/model.safetensors").read_bytes()
-
-
-def steps_of(folder):
-    return [line for line in read_jsonl(folder / "metrics.jsonl") if line["step"]]
 
 
 def untimed(folder):
@@ -31,17 +24,6 @@ def untimed(folder):
         {key: value for key, value in line.items() if "seconds" not in key}
         for line in read_jsonl(folder / "metrics.jsonl")
     ]
-
-
-def command(*arguments, code=0, **run):
-    done = subprocess.run([*TRAIN, *map(str, arguments)], capture_output=True, text=True, timeout=900, **run)
-    assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
-    return done
-
-
-def saved(recipe, folder):
-    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
-    return folder / "recipe.yaml"
 
 
 def own_loss(tokens, switches):
@@ -63,8 +45,7 @@ def test_every_method_trains(small, tmp_path, method):
         assert sum(value for key, value in line.items() if key.startswith("kl_share/")) == pytest.approx(1)
 
 
-def test_a_switch_overrides_its_preset_and_may_be_a_function(small, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tests/train")
+def test_a_switch_overrides_its_preset_and_may_be_a_function(small, tmp_path):
     recipe = small | {"eps_low": 0.1, "per_method": {"SAMPO": {"eps_high": 0.5}, "grpo": {"gamma": 0}}}
     train(recipe, tmp_path, {"method": "sampo", "loss": "test_training:own_loss"})
     settings = json.loads((tmp_path / "settings.json").read_text())["settings"]
@@ -72,8 +53,7 @@ def test_a_switch_overrides_its_preset_and_may_be_a_function(small, tmp_path, mo
     assert steps_of(tmp_path)[0]["loss/policy"] == pytest.approx(5)
 
 
-def test_a_step_that_is_not_finite_is_skipped_and_logged(small, start, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tests/train")
+def test_a_step_that_is_not_finite_is_skipped_and_logged(small, start, tmp_path):
     with pytest.warns(UserWarning, match="not finite"):
         train(small, tmp_path, {"loss": "test_training:broken_loss"})
     assert steps_of(tmp_path)[0]["update/skipped"] > 0

@@ -1,0 +1,70 @@
+"""The trainer's stream of groups under a simulated engine and a simulated learner, which only wait."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampled, Sampler
+from arlenvs_train.batch import batch_of
+from arlenvs_train.engine import training_policy
+from arlenvs_train.recipe import Recipe
+from arlenvs_train.rollouts import Environments
+from arlenvs_train.stream import Stream
+from benchmarks.measure import Figure
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+_TURN_SECONDS = 0.05  # the median. Delays are log-normal, so one in a hundred takes ten times as long
+_LEARNING_SECONDS = 1.5
+_STEPS = 12
+
+
+class _SimulatedEngine(Sampler):
+    context_length = 8192
+
+    def __init__(self, tokenizer: ChatTokenizer, seconds: float) -> None:
+        self._ids, self._seconds, self.version = tuple(tokenizer.tokenizer.encode("<action>up</action>")), seconds, 0
+
+    async def sample(self, request: Request) -> Sampled:
+        version = self.version
+        await asyncio.sleep(self._seconds * random.Random(request.seed).lognormvariate(0, 1))
+        return Sampled(self._ids, (0.0,) * len(self._ids), (version,) * len(self._ids), "stop")
+
+
+def run() -> Iterator[Figure]:
+    tokenizer = ChatTokenizer.load(MODEL)
+    rates = [
+        _STEPS / asyncio.run(_train(tokenizer, _STEPS, _TURN_SECONDS, _LEARNING_SECONDS, staleness=s))[0]
+        for s in (0, 1, 2)
+    ]
+    for staleness, rate in enumerate(rates[1:], 1):
+        detail = f"{60 * rate:.1f} steps a minute against {60 * rates[0]:.1f}"
+        yield Figure(f"simulated: staleness {staleness} over 0", rate / rates[0], detail, at_least=1.5)
+    for episodes in (64, 512, 4096):
+        steps = math.ceil(1024 / episodes)
+        seconds, turns = asyncio.run(_train(tokenizer, steps, 0, 0, groups=episodes // 8, concurrency=episodes))
+        yield Figure(
+            f"our own work at {episodes:,} episodes", 1e6 * seconds / turns, "from reset to rows", unit=" µs a turn"
+        )
+
+
+async def _train(
+    tokenizer: ChatTokenizer, steps: int, turn_seconds: float, learning_seconds: float, **more: Any
+) -> tuple[float, int]:
+    env = {"name": "sokoban", "data": "builtin", "options": {"max_turns": 15}}
+    recipe = Recipe.parse({"model": MODEL, "env": env, "groups": 8, "concurrency": 1024, **more})
+    engine, environments = _SimulatedEngine(tokenizer, turn_seconds), Environments(recipe)
+    policy, slots = training_policy(recipe, engine, tokenizer), asyncio.Semaphore(recipe.concurrency)
+    stream = Stream(
+        lambda order: environments.play(order, policy, slots), environments.next_order, recipe.staleness, steps
+    )
+    started, drawn, turns, rng = time.perf_counter(), [0], 0, random.Random(0)
+    for step in range(1, steps + 1):
+        batch = batch_of([played.group for played in await stream.take(recipe.groups, drawn, step)], recipe)
+        turns += len(batch.tokens) if batch else 0
+        await asyncio.sleep(learning_seconds * rng.lognormvariate(0, 0.3))
+        engine.version = step
+    return time.perf_counter() - started, turns

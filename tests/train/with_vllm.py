@@ -1,0 +1,238 @@
+"""The real vLLM engine. `test_cluster.py` runs this file in a venv that has it."""
+
+import asyncio
+import inspect
+import json
+import os
+import re
+import secrets
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import fields
+
+import psutil
+import pytest
+import torch
+from vllm.distributed.weight_transfer.base import ModuleSource, VLLMWeightSyncClient
+from vllm.distributed.weight_transfer.clients import RayVLLMWeightSyncClient
+from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
+from vllm.v1.engine.async_llm import AsyncLLM
+
+import arlenvs
+from arlenvs.rollout.tokens import ChatTokenizer, Request, TokenPolicy, TokenRow, token_rows
+from arlenvs_train import train
+from arlenvs_train.algorithms import Likelihood, weights
+from arlenvs_train.cluster.rank import Rank, transfers
+from arlenvs_train.cluster.vllm_server import VllmServer, engine_arguments
+from arlenvs_train.learner import TorchLearner
+from arlenvs_train.models import load_tokenizer
+from arlenvs_train.recipe import Recipe
+from arlenvs_train.scorer import sampled_mask
+
+from support import ROOT, sokoban, wait_until
+from trainer_support import TRAIN, actors, has_logged, is_alive, random_rows, saved, steps_of
+
+GPUS = torch.cuda.device_count()
+
+
+@contextmanager
+def serving(recipe):
+    """Gives the server and a way to await its methods, all on one event loop."""
+
+    async def start():
+        return VllmServer(recipe)
+
+    with asyncio.Runner() as runner:
+        server = runner.run(start())
+        try:
+            yield server, runner.run
+        finally:
+            server._engine.shutdown()
+
+
+async def sampled_rows(server, requests):
+    results = await asyncio.gather(*map(server.sample, requests))
+    return [
+        TokenRow(asked.prompt_ids + ids, (0,) * len(asked.prompt_ids) + (1,) * len(ids), logprobs, versions)
+        for asked, (ids, logprobs, versions, _) in zip(requests, results, strict=True)
+    ]
+
+
+def gap(learner, rows):
+    theirs = torch.tensor([logprob for row in rows for logprob in row.logprobs])
+    return float((learner.score(rows).log_prob[sampled_mask(rows)] - theirs).abs().max())
+
+
+@pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
+@pytest.mark.parametrize("lora", [False, True])
+def test_log_probs_follow_the_learner_only_after_an_update(small, tmp_path, lora):
+    recipe = Recipe.parse(small | {"sampler": "vllm", "lora": lora, "temperature": 0.8})
+    # The prompts are long enough to be in the prefix cache, which must go with the old weights.
+    requests = [Request(tuple(3 + n % 7 for n in range(300)), 6, seed, temperature=0.8) for seed in range(8)]
+    learner, lessons = Rank(recipe, 0, 1, tmp_path / "meeting", temperature=0.8), random_rows(0)
+    try:
+        with serving(recipe) as (server, wait):
+            assert gap(learner, wait(sampled_rows(server, requests))) < 1e-3
+            for version in (1, 2):
+                learner.update(lessons, Likelihood(weights(sampled_mask(lessons), "token-mean")), 1e-2)
+                assert gap(learner, wait(sampled_rows(server, requests))) > 1e-2
+                learner.write_weights(tmp_path / f"weights-{version}")
+                wait(server.update(tmp_path / f"weights-{version}", version))
+                rows = wait(sampled_rows(server, requests))
+                assert gap(learner, rows) < 1e-3
+                assert {found for row in rows for found in row.policy_versions} == {version}
+            wait(check_a_reply_spans_an_update(server, tmp_path / "weights-2"))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+async def check_a_reply_spans_an_update(server, folder):
+    server._banned = next(iter(server._tokenizer.stop_ids))  # so that the reply runs to its limit
+    reply = asyncio.ensure_future(server.sample(Request((3, 4), 1500)))
+    await asyncio.sleep(0.3)
+    await server.update(folder, 3)
+    ids, logprobs, versions, reason = await reply
+    assert (len(ids), len(logprobs), reason) == (1500, 1500, "length")
+    assert (list(versions), set(versions)) == (sorted(versions), {2, 3})
+
+
+@pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
+def test_pictures(small):
+    model = {"model": "HuggingFaceTB/SmolVLM-256M-Instruct", "processor": {"do_image_splitting": False}}
+    limits = {"context_length": 512, "vllm": {"skip_mm_profiling": True, "max_num_batched_tokens": 512}}
+    recipe = Recipe.parse(small | model | limits | {"sampler": "vllm", "lora": None})
+    tokenizer, chat = load_tokenizer(recipe), arlenvs.Chat(sokoban(max_turns=1), images=True)
+    with serving(recipe) as (server, wait):
+        server.context_length = 512
+        (row,) = token_rows(wait(arlenvs.run_episode(chat, TokenPolicy(server, tokenizer, max_tokens=4), 0)))
+    assert gap(TorchLearner(recipe, tokenizer), [row._replace(logprobs=row.logprobs[-sum(row.mask) :])]) < 5e-3
+
+
+def test_gpu_only_calls_fit_the_installed_signatures(small, start, monkeypatch):
+    for sharing, backend in ((True, "ipc"), (False, "nccl")):
+        recipe = Recipe.parse(
+            small | {"sampler": "vllm", "device": "cuda", "lora": True, "ray": {"share_gpus": sharing}}
+        )
+        arguments = engine_arguments(recipe, sharing)
+        assert (arguments.weight_transfer_config.backend, arguments.enable_sleep_mode) == (backend, sharing)
+
+    called = []
+
+    class Checking:
+        def __getattr__(self, name):
+            async def call(*arguments, **named):
+                inspect.signature(getattr(AsyncLLM, name)).bind(self, *arguments, **named)
+                called.append(name)
+
+            return call
+
+    async def sleep_and_receive():
+        server = VllmServer(recipe)
+        await server.sleep()
+        await server.init_weight_transfer_engine(None)
+        await server.start_weight_update()
+        await server.update_weights(None)
+        await server.finish_weight_update()
+        await server.resume(1)
+
+    monkeypatch.setattr(AsyncLLM, "from_engine_args", lambda arguments: Checking())
+    asyncio.run(sleep_and_receive())
+    assert [name for name in called if name in ("sleep", "wake_up", "update_weights")] == [
+        "sleep",
+        "wake_up",
+        "update_weights",
+        "wake_up",
+    ]
+    for name in filter(re.compile("[a-z]").match, vars(VLLMWeightSyncClient)):
+        assert name.startswith("shutdown") or inspect.iscoroutinefunction(getattr(VllmServer, name))
+    monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
+    source = ModuleSource(TorchLearner(recipe.model_copy(update={"device": "cpu"}), ChatTokenizer.load(start)).model)
+    for gpus_each, groups in ((None, 1), (2, 2)):
+        found = list(transfers(["a", "b"], gpus_each, rank=1))
+        assert len(found) == groups
+        for info, receivers in found:
+            assert "rank" in {field.name for field in fields(info)}
+            sender = WeightTransferTrainerFactory.trainer_init(
+                info, client=RayVLLMWeightSyncClient(receivers), source=source
+            )
+            inspect.signature(sender.send_weights).bind()
+
+
+TWO_NODES = """
+import json, sys
+from ray.cluster_utils import Cluster
+cluster = Cluster()
+for _ in range(2):
+    cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=100 << 20)
+print(json.dumps(cluster.address), flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+@pytest.mark.skipif(GPUS, reason="its nodes have no GPUs")
+def test_two_nodes_finish_although_a_worker_and_an_engine_are_killed(small, tmp_path):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    private = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    variables = os.environ | private | {"HOME": str(tmp_path), "RAY_process_group_cleanup_enabled": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", TWO_NODES], env=variables, **pipes) as nodes:
+        address = json.loads(next(line for line in nodes.stdout if line.startswith('"')))
+        recipe = small | {"sampler": "vllm", "steps": 12, "ray": {"address": address, "workers": 2}}
+        with subprocess.Popen(
+            [*TRAIN, "run", saved(recipe, tmp_path), "--out", tmp_path / "run"], env=variables
+        ) as training:
+            try:
+                wait_until(lambda: has_logged(tmp_path / "run", 2) or training.poll() is not None, 600)
+                workers, (server,) = actors(nodes.pid, "Worker"), actors(nodes.pid, "VllmServer")
+                assert len({process.ppid() for process in (*workers, server, *actors(nodes.pid, "Rank"))}) == 2
+                workers[0].kill()
+                core = server.children(recursive=True)
+                server.kill()
+                assert training.wait(600) == 0
+            finally:
+                training.send_signal(signal.SIGINT)
+        assert not any(map(is_alive, core))
+    lines = steps_of(tmp_path / "run")
+    assert [(line["episodes"], line["groups/trained"]) for line in lines] == [(16 * step, 4) for step in range(1, 13)]
+    assert max(line["policy/sampler_gap_max"] for line in lines) < 1e-3
+
+
+def test_ctrl_c_leaves_no_process(small, tmp_path):
+    recipe = saved(
+        small
+        | {
+            "sampler": "vllm",
+            "staleness": int(GPUS != 1),
+            "steps": 9999,
+            "device": None,
+            "ray": {"share_gpus": GPUS == 1},
+        },
+        tmp_path,
+    )
+    with subprocess.Popen([*TRAIN, "run", recipe, "--out", tmp_path / "run"], cwd=ROOT) as training:
+        try:
+            wait_until(lambda: has_logged(tmp_path / "run", 3) or training.poll() is not None, 600)
+            family = psutil.Process(training.pid).children(recursive=True)
+        finally:
+            training.send_signal(signal.SIGINT)
+    assert training.returncode == 130
+    wait_until(lambda: not any(map(is_alive, family)), 30)
+
+
+@pytest.mark.parametrize(("needed", "placement"), [(1, {"ray.share_gpus": True}), (2, {"staleness": 1})])
+def test_on_gpus_the_tiny_recipe_learns(tmp_path, needed, placement):
+    """Sleep and wake with CUDA IPC, then NCCL in asynchronous mode; both in bf16."""
+    if needed > GPUS:
+        pytest.skip(f"it needs {needed} GPUs")
+    result = train(
+        "tiny-sokoban", tmp_path, {"method": "gigpo", "steps": 50, "sampler": "vllm", "validation": None} | placement
+    )
+    assert result["after"] > result["before"] + 0.05
+    assert max(line["policy/sampler_gap"] for line in steps_of(tmp_path)) < 0.1
