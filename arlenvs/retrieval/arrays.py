@@ -17,6 +17,14 @@ def load_array(path: Path) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
+def release(mapped: Any) -> None:
+    """Unmap the pages that were read. The system's cache keeps them, and no job scheduler counts them as ours."""
+    while isinstance(mapped, np.ndarray):
+        mapped = mapped.base
+    if isinstance(mapped, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        mapped.madvise(mmap.MADV_DONTNEED)
+
+
 class Records:
     """JSON values by number."""
 
@@ -33,9 +41,7 @@ class Records:
         return json.loads(self._text[self._ends[number] : self._ends[number + 1]])
 
     def release(self) -> None:
-        """Take the pages that were read out of this process's memory. The system's cache still has them."""
-        if isinstance(self._text, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            self._text.madvise(mmap.MADV_DONTNEED)
+        release(self._text)
 
     def stream(self, start: int) -> Iterator[Any]:
         """The values from number `start` on, without mapping the whole file into memory."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arlenvs.retrieval.analysis import terms
-from arlenvs.retrieval.arrays import load_array
+from arlenvs.retrieval.arrays import load_array, release
 
 MAX_QUERY_CHARS = 10_000
 MAX_QUERY_TERMS = 1024  # distinct ones; Lucene refuses more too
@@ -76,6 +76,10 @@ class Bm25:
             documents, scores = documents[best], scores[best]
         order = np.lexsort((self._ranks[documents], -scores))[:count]
         return list(map(Hit, documents[order].tolist(), scores[order].tolist()))
+
+    def release(self) -> None:
+        release(self._documents)
+        release(self._divisors)
 
     def _find(self, term: str, repeats: int) -> _Term | None:
         key = term_key(term)

@@ -52,6 +52,8 @@ class Index(Retriever):
             return self._words.search(query, count)
         except QueryTooLongError:  # Chinese has a term for each character
             return self._by_words(query[: len(query) // 2], count)
+        finally:
+            self._words.release()
 
 
 def _fused(by_meaning: list[Hit], by_words: list[Hit]) -> list[Hit]:

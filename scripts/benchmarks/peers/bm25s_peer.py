@@ -6,10 +6,10 @@ The queries run in a second process on the saved index, so that each job has its
 import json
 import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import bm25s
@@ -41,9 +41,14 @@ def search(folder: str) -> dict[str, float]:
     return {"query": statistics.median(times), "searching_mb": peak_megabytes()}
 
 
-figures: dict[str, float] = {}
-with tempfile.TemporaryDirectory() as saved:
-    for job in (build, search):
-        with ProcessPoolExecutor(1) as process:
-            figures |= process.submit(job, saved).result()
-print(json.dumps(figures))
+def in_new_process(job: str, folder: str) -> dict[str, float]:
+    """Not a fork, whose peak would leave out the libraries that its parent loaded."""
+    printed = subprocess.check_output([sys.executable, __file__, job, folder], input=json.dumps(request), text=True)
+    return dict(json.loads(printed))
+
+
+if sys.argv[1:]:
+    print(json.dumps({"build": build, "search": search}[sys.argv[1]](sys.argv[2])))
+else:
+    with tempfile.TemporaryDirectory() as saved:
+        print(json.dumps(in_new_process("build", saved) | in_new_process("search", saved)))
