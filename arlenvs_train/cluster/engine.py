@@ -63,8 +63,10 @@ class OnRay(Engine):
         if self._placement.shares_gpus:  # vLLM measures the free memory, so the learner takes its own first
             self.learner.call("__ray_ready__")
         self.servers = [self._server(number) for number in range(recipe.ray.engines)]
-        worker: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", **_REPLACED)(Worker)
-        self.workers = [worker.remote(recipe, Path.cwd()) for _ in range(recipe.ray.workers)]
+        worker = ray.remote(**_REPLACED)(Worker)
+        self.workers = [
+            worker.options(**self._placement.anywhere()).remote(recipe, Path.cwd()) for _ in range(recipe.ray.workers)
+        ]
         for actor in (*self.servers, *self.workers):
             opened.callback(ray.kill, actor)
         self.learner.call("__ray_ready__")

@@ -6,13 +6,14 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from arlenvs import OptionError
 from arlenvs_train.recipe import Cluster, Shared
@@ -81,6 +82,8 @@ class Placement:
                 f"This placement needs {needed:.0f} GPUs, and Ray has {have}. Lower ray.ranks or ray.engines."
             )
         self._group: Any = None
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        self._nodes = cycle(node["NodeID"] for node in [n for n in alive if n["Resources"].get("CPU")] or alive)
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
@@ -99,9 +102,13 @@ class Placement:
     def engine(self, number: int) -> dict[str, Any]:
         return self._in_bundle(number if self.shares_gpus else self._ranks + number)
 
+    def anywhere(self) -> dict[str, Any]:
+        """On each node in turn. Ray spreads by reserved resources, and these actors reserve none."""
+        return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(next(self._nodes), soft=True)}
+
     def _in_bundle(self, index: int) -> dict[str, Any]:
         if not self._group:
-            return {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+            return self.anywhere()
         gpus = self._bundles[index]["GPU"] / (2 if self.shares_gpus else 1)
         return {
             "num_cpus": 0,

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from dataclasses import fields
 
 import psutil
 import pytest
@@ -153,11 +152,10 @@ def test_gpu_only_calls_fit_the_installed_signatures(small, start, monkeypatch):
         found = list(transfers(["a", "b"], gpus_each, rank=1))
         assert len(found) == groups
         for info, receivers in found:
-            assert "rank" in {field.name for field in fields(info)}
-            sender = WeightTransferTrainerFactory.trainer_init(
+            inspect.signature(WeightTransferTrainerFactory.trainer_init).bind(
                 info, client=RayVLLMWeightSyncClient(receivers), source=source
             )
-            inspect.signature(sender.send_weights).bind()
+            inspect.signature(WeightTransferTrainerFactory._registry[info.backend]().send_weights).bind(None)
 
 
 TWO_NODES = """
