@@ -20,13 +20,16 @@ class Batch(NamedTuple):
     rows: Rows  # its entropy is 0 until the learner has scored the tokens
 
 
+def merges_turns(switches: Switches) -> bool:
+    return switches.row_unit == "auto" and switches.advantage not in BY_TURN
+
+
 def batch_of(groups: Sequence[Group], switches: Switches) -> Batch | None:
     """None if no episode has a turn. A masked row is not trained, but counts in its group's statistics."""
-    merge = switches.row_unit == "auto" and switches.advantage not in BY_TURN
     facts = []
     for number, (group, episode) in enumerate((g, episode) for g, members in enumerate(groups) for episode in members):
         joining, own = episode.rewards("outcome", "return"), episode.rewards("turn")
-        for row in token_rows(episode, merge=merge):
+        for row in token_rows(episode, merge=merges_turns(switches)):
             turns = slice(row.turns.start, row.turns.stop)
             is_void = switches.mask_void and episode.stop_reason == "void"
             is_cut = switches.mask_cut_short and (

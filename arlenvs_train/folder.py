@@ -31,17 +31,19 @@ class StageFolder:
     def __init__(self, path: Path, keep: int) -> None:
         self.path, self.model, self._keep = path, path / "model", keep
 
-    def claim(self, identity: Mapping[str, Any], steps: int | None) -> None:
+    def claim(self, identity: Mapping[str, Any], test: Mapping[str, Any] | None = None) -> None:
         """Record what is trained here, and refuse to continue something else."""
-        file, reached = self.path / "settings.json", self.latest().step
-        if reached:
-            check_same(self.path, read_json(file)["settings"], identity)
-        else:  # nothing was learnt yet, so a mended command may have the folder
-            self.reopen()
-            self._set_aside(self.path / "test/before")
-        if steps is not None and steps < reached:
-            raise DataError(f"{self.path} has reached step {reached}, so steps can only be raised.")
-        write_json(file, {"settings": identity})
+        file = self.path / "settings.json"
+        stored = read_json(file) if file.exists() else None
+        for name in (METRICS, "model", "result.json", "checkpoints", "test", "validation") if stored is None else ():
+            if (self.path / name).exists():
+                raise DataError(f"{self.path} holds a {name} that training did not put there. Use another folder.")
+        if stored and (self._checkpoints() or self.model.exists()):
+            check_same(self.path, stored["settings"], identity)
+        # Until something is learnt, a mended command may have the folder.
+        if stored and (stored.get("test") != test or not (self._checkpoints() or self.model.exists())):
+            self._set_aside(self.path / "test", self.path / "result.json")
+        write_json(file, {"settings": identity, "test": test})
 
     def latest(self) -> Progress:
         if not (checkpoints := self._checkpoints()):
@@ -84,8 +86,10 @@ class StageFolder:
                 f"{error}\nTraining stopped after step {progress.step}. The same command resumes."
             ) from None
 
-    def reopen(self) -> None:
-        """Set aside the result of a stage that is about to be trained further."""
+    def reopen(self, steps: int) -> None:
+        """Set aside the result of a stage that is about to be trained on to `steps`."""
+        if steps < (reached := self.latest().step):
+            raise DataError(f"{self.path} has reached step {reached}, so its length can only be raised.")
         self._set_aside(self.model, self.path / "result.json", self.path / "test/after")
 
     def _checkpoints(self) -> list[Path]:

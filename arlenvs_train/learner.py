@@ -140,7 +140,9 @@ def device_of(settings: Learning) -> torch.device:
     try:
         device = torch.device(settings.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError:
-        raise OptionError(f"device={settings.device!r} is not a device. Give cpu, cuda or cuda:N.") from None
+        device = torch.device("meta")
+    if device.type not in ("cpu", "cuda"):
+        raise OptionError(f"device={settings.device!r} is not a device. Give cpu, cuda or cuda:N.")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise OptionError(f"device={settings.device}, but this machine has {torch.cuda.device_count()} GPUs.")
     return device

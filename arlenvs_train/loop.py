@@ -18,6 +18,7 @@ from arlenvs_train.learner import Learner, Scores, Update
 from arlenvs_train.metrics import Metrics
 from arlenvs_train.recipe import Recipe
 from arlenvs_train.rollouts import Played
+from arlenvs_train.scorer import sampled_mask
 from arlenvs_train.scoring import validate
 
 
@@ -46,7 +47,11 @@ def reinforce(recipe: Recipe, engine: Engine, folder: StageFolder) -> None:
 
             # 3. Validate, log and save.
             progress = Progress(step, progress.episodes + len(played) * recipe.group_size, tuple(drawn))
-            metrics.log(progress, values | validate(recipe, engine, folder.path, step))
+            with folder.saving_on_faults(engine.learner, progress):
+                try:
+                    values |= validate(recipe, engine, folder.path, step)
+                finally:
+                    metrics.log(progress, values)
             if step % recipe.save_every == 0:
                 folder.save(engine.learner, progress)
     folder.save(engine.learner, progress)
@@ -63,7 +68,7 @@ def learn(
     # The old policy and the start are scored once, before any update.
     old = _scored(learner, batch, mini_batches, at_start=False)
     start = _scored(learner, batch, mini_batches, at_start=True)
-    entropy = (old.entropy * mask).sum(1) / mask.sum(1).clamp(min=1)
+    entropy = old.entropy.sum(1) / sampled_mask(batch.tokens).sum(1)
     advantage = torch.from_numpy(advantages(batch.rows._replace(entropy=entropy.double().numpy()), recipe, rng))
 
     updates: list[tuple[Objective, Update]] = []

@@ -26,7 +26,10 @@ _FRESH_CONTEXT = 2048
 def load_tokenizer(settings: Shared) -> ChatTokenizer:
     if not isinstance(settings.model, str):
         raise OptionError("A model from random weights takes its words from cloning, so the first stage must be sft.")
-    return ChatTokenizer.load(settings.model, vision=load_config(settings.model)[1], **settings.processor)
+    vision = load_config(settings.model)[1]
+    return ChatTokenizer.load(
+        settings.model, vision=vision, template_options=settings.template_options, **settings.processor
+    )
 
 
 def save_fresh_model(shape: FreshModel, texts: Iterable[str], seed: int, folder: Path) -> None:
@@ -73,6 +76,6 @@ def save_model(model: Any, adapted: Any, tokenizer: ChatTokenizer, folder: Path,
     """As a plain Hugging Face folder. `adapted` is what `add_lora` gave, if anything: it is merged in."""
     if adapted:
         adapted.merge_and_unload()
-    model.config.update(notes)
+    model.config.update(notes | {"arlenvs_template_options": tokenizer.template_options})
     model.save_pretrained(folder)
     tokenizer.processor.save_pretrained(folder)

@@ -9,6 +9,7 @@ from typing import Any
 import arlenvs
 from arlenvs import DataError, OptionError
 from arlenvs.rollout.tokens.hf import load_config
+from arlenvs_train.batch import merges_turns
 from arlenvs_train.learner import device_of
 from arlenvs_train.models import load_tokenizer
 from arlenvs_train.recipe import Cloning, Recipe, Shared
@@ -28,6 +29,7 @@ _FREE |= {
     "test",
 }
 _FREE |= {"ray", "sampler", "vllm"}
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja")
 _BY_CONTENT = {"model", "env", "protocol", "rewards", "data"}
 
 
@@ -47,12 +49,11 @@ def check(stages: list[Cloning | Recipe]) -> None:
             for file in stage.data:
                 next(arlenvs.read_table(file), None)
             continue
-        for pool in Environments(stage).pools:
+        for pool in (pools := Environments(stage).pools):
             if tokenizer:
                 tokenizer.check(pool.chat.tools, pool.chat.options.images)
-            _check_sizes(
-                stage, stage.max_tokens or pool.chat.sampling.get("max_tokens", 0), pool.chat.unwrapped.max_turns
-            )
+            max_tokens = stage.max_tokens or pool.chat.sampling.get("max_tokens", 0)
+            _check_sizes(stage, max_tokens, max(_most_rows(stage, each.chat) for each in pools))
         _check_scoring(stage, "validation")
         _check_scoring(stage, "test")
 
@@ -62,16 +63,20 @@ def context_length(settings: Shared) -> int:
     return min(filter(None, (settings.context_length, getattr(config, "max_position_embeddings", None))), default=2**31)
 
 
-def _check_sizes(recipe: Recipe, max_tokens: int, max_turns: int) -> None:
+def _most_rows(recipe: Recipe, chat: arlenvs.Chat) -> int:
+    return 1 if chat.history == "all" and merges_turns(recipe) else chat.unwrapped.max_turns
+
+
+def _check_sizes(recipe: Recipe, max_tokens: int, rows_each: int) -> None:
     if max_tokens >= context_length(recipe):
         raise OptionError(
             f"max_tokens={max_tokens} leaves no room for a prompt in a context of {context_length(recipe)}."
         )
-    most = recipe.groups * recipe.group_size * max_turns
+    most = recipe.groups * recipe.group_size * rows_each
     if "mini_batch_rows" in recipe.model_fields_set and (recipe.mini_batch_rows or 0) > most:
         raise OptionError(
-            f"mini_batch_rows={recipe.mini_batch_rows}, but {recipe.groups} groups of {recipe.group_size} episodes of "
-            f"{max_turns} turns give at most {most} rows. Lower it, or set it to null for one update a step."
+            f"mini_batch_rows={recipe.mini_batch_rows}, but {recipe.groups} groups of {recipe.group_size} episodes "
+            f"give at most {most} rows. Lower it, or set it to null for one update a step."
         )
 
 
@@ -92,7 +97,7 @@ def identity(
     settings = stage.model_dump(mode="json", exclude=_FREE | _BY_CONTENT)
     settings["processor"] = sorted(settings["processor"].items())
     folder = Path(str(stage.model))
-    files = sorted(folder.glob("*.safetensors")) if folder.is_dir() else []
+    files = sorted(file for file in folder.iterdir() if file.suffix in _MODEL_FILES) if folder.is_dir() else []
     settings["model"] = _digest(map(_file_digest, files)) if files else str(stage.model)
     if not (isinstance(stage, Recipe) and environments):
         return settings | {"data": _digest(examples)}

@@ -1,5 +1,6 @@
 """The settings of a stage of training. The algorithm's own are in `algorithms/switches.py`."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -50,6 +51,7 @@ class Shared(Settings):
 
     model: str | FreshModel
     lora: Lora | None = None
+    template_options: dict[str, Any] = Field(default_factory=dict)  # for the chat template
     processor: dict[str, Any] = Field(default_factory=dict)  # arguments for the tokenizer or the image processor
     ray: Cluster | None = None  # by default all runs in this process
     seed: int = Field(default=0, ge=0)
@@ -67,6 +69,13 @@ class Shared(Settings):
     @classmethod
     def _on_or_off(cls, value: Any) -> Any:
         return ({} if value else None) if isinstance(value, bool) else value
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _at_home(cls, value: Any) -> Any:
+        if not isinstance(value, str | Path | dict | FreshModel):
+            raise ValueError("give a model's name or folder")
+        return str(Path(str(value)).expanduser()) if isinstance(value, Path) or str(value).startswith("~") else value
 
     @field_validator("trackers", mode="before")
     @classmethod
@@ -123,10 +132,17 @@ class EnvEntry(Settings):
         return self.options | ({"data": self.data} if self.data else {})
 
 
+class Sampling(Settings):
+    temperature: float | None = Field(default=None, ge=0)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    top_k: int | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
+
+
 class Scoring(Settings):
     tasks: int | None = Field(default=None, ge=1)  # by default the whole split
     samples: int = Field(default=1, ge=1)
-    sampling: dict[str, Any] = Field(default_factory=dict)  # over the protocol's
+    sampling: Sampling = Sampling()  # over the protocol's
 
 
 class Validation(Scoring):

@@ -19,6 +19,16 @@ _FORMAT = 1
 _MOST_BYTES = 1 << 20
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML would keep the last of two equal keys without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        if twice := next((key for key in keys if keys.count(key) > 1), None):
+            raise yaml.YAMLError(f"the key {twice} stands twice")
+        return super().construct_mapping(node, deep)
+
+
 class Plan(NamedTuple):
     stages: list[Cloning | Recipe]
     recipe: Recipe  # the last stage of RL, whose environments an expert plays for cloning
@@ -29,18 +39,28 @@ def load_plan(source: Source, overrides: Mapping[str, Any]) -> Plan:
     top = _with(_read(source), {key: value for key, value in overrides.items() if _is_structure(key)})
     given = {key: value for key, value in overrides.items() if not _is_structure(key)}
     listed, per_method = top.pop("stages", None) or [{"rl": {}}], top.pop("per_method", None) or {}
-    if not (isinstance(listed, list) and isinstance(per_method, dict)):
+    if not (
+        isinstance(listed, list)
+        and isinstance(per_method, dict)
+        and all(isinstance(own, dict) for own in per_method.values())
+    ):
         raise OptionError("stages is a list, and per_method maps a method's name to its settings.")
     per_method = {method_name(method): own for method, own in per_method.items()}
+    known = [*Recipe.model_fields, "stages", "per_method"]
+    for key in (str(key).partition(".")[0] for keys in (top, given, *per_method.values()) for key in keys):
+        if key not in known:
+            raise OptionError(unknown("key", key, known))
     shared = {key: value for key, value in top.items() if key in Shared.model_fields}
     shared_given = {key: value for key, value in given.items() if key.partition(".")[0] in Shared.model_fields}
     stages: list[Cloning | Recipe] = []
-    for kind, own in map(_stage, listed):
+    for number, (kind, own) in enumerate(map(_stage, listed), 1):
         if kind == "sft":
             stages.append(Cloning.parse(_with(_with(shared, own), shared_given)))
             continue
         method = method_name(given.get("method") or own.get("method") or top.get("method") or "grpo")
-        values = _with(_with(_with(PRESETS[method] | top, own), per_method.get(method) or {}), given)
+        # Later stages rest on the earlier ones, so a longer run means a longer last stage.
+        given_here = {key: value for key, value in given.items() if key != "steps" or number == len(listed)}
+        values = _with(_with(_with(PRESETS[method] | top, own), per_method.get(method) or {}), given_here)
         stages.append(Recipe.parse(values | {"method": method}))
     if not isinstance(stages[-1], Recipe):
         raise OptionError("The last stage of a recipe is rl. For cloning alone, use 'arlenvs-train sft'.")
@@ -95,12 +115,12 @@ def _read(source: Source) -> dict[str, Any]:
         raise DataError(f"{path} is over 1 MB, so it is not a recipe.")
     try:
         with path.open("rb") as file:
-            content = yaml.safe_load(file)
+            content = yaml.load(file, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise DataError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise DataError(f"{path} is not a recipe: it needs keys such as model and env.")
-    if content.pop("format", _FORMAT) != _FORMAT:
+    if str(content.pop("format", _FORMAT)) != str(_FORMAT):
         raise DataError(f"{path} is in a newer format than {_FORMAT}. Upgrade arlenvs.")
     return content
 
@@ -116,6 +136,7 @@ def _set(node: Any, path: list[str], value: Any, key: str) -> Any:
     if not path:
         return value
     step, *rest = path
+    node = [node] if step == "0" and not isinstance(node, list) else node  # one environment is also a mix
     if isinstance(node, list):
         if not step.isdecimal():  # `env.data=...` is for every environment of a mix
             return [_set(item, path, value, key) for item in node]

@@ -1,5 +1,6 @@
 """Validation and tests, as ordinary run folders."""
 
+import warnings
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -17,6 +18,9 @@ def validate(recipe: Recipe, engine: Engine, folder: Path, step: int) -> dict[st
     if recipe.validation is None or (step % recipe.validation.every and step != recipe.steps):
         return {}
     runs = score(recipe, engine, "validation", folder / f"validation/step-{step:06}", f"step {step}")
+    if errors := sum(run.summary()["errors"] for run in runs):  # the rest would flatter it: faults meet long losses
+        warnings.warn(f"Step {step} has no validation score: {errors} episodes ended in errors.", stacklevel=2)
+        return {"validation/errors": errors}
     values = {f"validation/{outcome}": mean_of(runs, outcome) for outcome in ("success", "score")}
     if len(runs) > 1:
         values |= {f"validation/success/{run.path.name}": mean_of([run], "success") for run in runs}
@@ -26,7 +30,7 @@ def validate(recipe: Recipe, engine: Engine, folder: Path, step: int) -> dict[st
 def score(recipe: Recipe, engine: Engine, split: Split, folder: Path, name: str, **sampling: Any) -> list[arlenvs.Run]:
     """A run for each of the recipe's environments."""
     how: Scoring = getattr(recipe, split)
-    sampling = {"max_tokens": recipe.max_tokens} | how.sampling | sampling
+    sampling = {"max_tokens": recipe.max_tokens} | how.sampling.model_dump(exclude_none=True) | sampling
     policy = TokenPolicy(engine.sampler, engine.tokenizer, name=name, **sampling)
     size = {"tasks": how.tasks, "samples": 1 if sampling.get("temperature") == 0 else how.samples}
     runs = []
@@ -65,6 +69,6 @@ def labels(recipe: Recipe) -> list[str]:
 
 
 def mean_of(runs: list[arlenvs.Run], outcome: str) -> float:
-    """Environments weigh the same. It is NaN if one finished no episode."""
+    """Environments weigh the same."""
     estimates = [env[outcome] for run in runs for env in run.summary()["environments"].values()]
-    return fmean(estimate["mean"] if estimate else float("nan") for estimate in estimates)
+    return fmean(estimate["mean"] for estimate in estimates)

@@ -13,11 +13,22 @@ from arlenvs_train.recipe import Recipe, Scoring
 from arlenvs_train.recipe_file import Source, load_plan, method_name
 from arlenvs_train.rollouts import Environments
 from arlenvs_train.settings import unknown
-from arlenvs_train.stages import earlier_stages, open_engine, run_rl, test
+from arlenvs_train.stages import earlier_stages, is_finished, open_engine, run_rl, test
 from arlenvs_train.study_report import cell_path, write_study
 
 # The start is made and scored once, so these must be the same in every cell.
-_SHARED = ("model", "processor", "env", "protocol", "max_tokens", "context_length", "test", "seed", "stages")
+_SHARED = (
+    "model",
+    "processor",
+    "template_options",
+    "env",
+    "protocol",
+    "max_tokens",
+    "context_length",
+    "test",
+    "seed",
+    "stages",
+)
 
 
 def compare(
@@ -40,9 +51,15 @@ def compare(
     arms = {label: arm.model_copy(update={"model": model}) for label, arm in arms.items()}
     before = _test_start(next(iter(arms.values())), folder / "start")
     for label, seed in cells:
-        run_rl(arms[label].model_copy(update={"seed": seed}), cell_path(folder, label, seed), before=before)
-    if not all((cell_path(folder, *cell) / "result.json").exists() for cell in product(arms, range(seeds))):
+        with locked(path := cell_path(folder, label, seed)):
+            run_rl(arms[label].model_copy(update={"seed": seed}), path, before)
+    if not all(is_finished(arms[label], cell_path(folder, label, seed)) for label, seed in _cells(arms, seeds, None)):
         return None
+    for label, arm in arms.items():  # other jobs may have been given other settings
+        identity = preflight.identity(arm, Environments(arm))
+        for seed in range(seeds):
+            path = cell_path(folder, label, seed)
+            check_same(path, read_json(path / "settings.json")["settings"], identity | {"seed": seed})
     with locked(folder, wait=True):
         return write_study(folder, arms, seeds, before)
 
@@ -61,6 +78,11 @@ def _arms(
         label = re.sub(r"[^\w=,.+-]", "_", ",".join([method, *(f"{key}={value}" for key, value in swept.items())]))
         arm = load_plan(source, {**given, **swept, "method": method}).recipe
         arms[label] = arm.model_copy(update={"test": arm.test or Scoring()})
+    for key in set(_SHARED) & Recipe.model_fields.keys():
+        if len({repr(getattr(arm, key)) for arm in arms.values()}) > 1:
+            raise OptionError(f"The methods differ in {key}, but they share their start and its test.")
+    if not arms:
+        raise OptionError("A sweep needs at least one value.")
     return arms
 
 

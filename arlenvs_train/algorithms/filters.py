@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from arlenvs import Episode
+from arlenvs import Episode, OptionError
 from arlenvs_train.algorithms.switches import Switches, chosen
 
 Group = list[Episode]  # of one task
@@ -39,7 +39,10 @@ FILTERS = {way.__name__: way for way in (none, dynamic, oversample)}
 def select_groups(draw: Draw, size: int, step: int, switches: Switches, rng: np.random.Generator) -> list[Group]:
     """`step` counts from 1."""
     name = switches.filter if step > switches.filter_warmup else "none"
-    return list(chosen("filter", name, FILTERS)(draw, size, switches, rng))
+    groups = chosen("filter", name, FILTERS)(draw, size, switches, rng)
+    if not isinstance(groups, list):
+        raise OptionError(f"filter={name} must return a list of groups, not {groups!r:.40}.")
+    return groups
 
 
 def _outcomes(group: Group, switches: Switches) -> list[float]:

@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from arlenvs import OptionError
 from arlenvs_train.algorithms.aggregation import weights
 from arlenvs_train.algorithms.losses import LOSSES, Tokens, kl, sequence_mask
 from arlenvs_train.algorithms.switches import Switches, chosen
@@ -44,6 +45,8 @@ class Objective:
         losses = chosen("loss", self.switches.loss, LOSSES)(
             Tokens(mask, advantage, old_log_prob, log_prob), self.switches
         )
+        if getattr(losses, "shape", None) != mask.shape:
+            raise OptionError(f"loss={self.switches.loss} must give a [row, token] tensor, not {losses!r:.40}.")
         term_weights = _part(self.term_weights, rows, log_prob)
         policy = _weighted(losses, _part(self.policy_weights, rows, log_prob))
         divergence = _weighted(kl(log_prob, _part(self.ref_log_prob, rows, log_prob)), term_weights)

@@ -115,7 +115,11 @@ def test_a_checkpoint_that_fails_leaves_the_one_before(small, tmp_path, monkeypa
 def test_a_mix_a_task_file_and_validation(small, tmp_path):
     file = write_jsonl(tmp_path / "tasks.jsonl", [{"task_id": sokoban().tasks[5].id}])
     mix = [{"name": "sokoban", "weight": 3, "task_file": str(file)}, {"name": "sokoban", "options": {"size": 7}}]
-    train(small, tmp_path / "run", {"env": mix, "env.chat.history": "all", "validation": {"every": 2, "tasks": 3}})
+    train(
+        small,
+        tmp_path / "run",
+        {"env": mix, "env.chat.history": "all", "mini_batch_rows": 8, "validation": {"every": 2, "tasks": 3}},
+    )
     assert json.loads((tmp_path / "run/checkpoints/step-000002/progress.json").read_text())["drawn"] == [6, 2]
     assert steps_of(tmp_path / "run")[-1].keys() >= {"train/success/sokoban-1", "validation/success/sokoban-0"}
     assert steps_of(tmp_path / "run")[0]["rows/count"] == 16
@@ -167,6 +171,11 @@ def test_too_many_errors_save_and_stop(small, tmp_path, faults):
         ({"loss": "gpso"}, "Did you mean 'gspo'"),
         ({"loss": "nowhere:f"}, "Cannot load"),
         ({"rewards": "outcom"}, "Did you mean 'outcome'"),
+        ({"stagse": []}, "Did you mean 'stages'"),
+        ({"per_method.gspo.eps_hgh": 1}, "Did you mean 'eps_high'"),
+        ({"validation.sampling.temprature": 1}, "Did you mean 'temperature'"),
+        ({"env.chat.history": "all"}, "at most 16 rows"),
+        ({"device": "meta"}, "not a device"),
         ({"steps": "many"}, "steps='many'"),
         ({"group_size": 1}, "group_size=1"),
         ({"mini_batch_rows": 1000}, "at most 192 rows"),
@@ -290,3 +299,52 @@ def test_the_tiny_recipe_learns_in_its_short_form(tmp_path):
 def test_the_trainer_names_no_environment():
     text = "".join(path.read_text().lower() for path in (ROOT / "arlenvs_train").rglob("*.py"))
     assert [name for name in ("sokoban", "alfworld", "webshop", "math-v", "search") if name in text] == []
+
+
+def test_a_refused_change_leaves_a_staged_run_as_it_was(small, tmp_path):
+    recipe = small | {"stages": [{"sft": {"expert_tasks": 3, "steps": 1}}, {"rl": {"steps": 1}}, "rl"]}
+    train(recipe, tmp_path)
+    for change in ({"stages.0.sft.expert_tasks": 5}, {"stages.0.sft.steps": 2}, {"stages.1.rl.steps": 2}):
+        with pytest.raises(arlenvs.DataError, match="other settings"):
+            train(recipe, tmp_path, change)
+    assert train(recipe, tmp_path, {"steps": 3})["steps"] == 3
+    assert len(steps_of(tmp_path / "stages/2-rl")) == 1
+
+
+def test_a_result_is_never_lost_to_another_command(small, start, tmp_path):
+    train(small, tmp_path / "a", {"test.tasks": 4})
+    trained = weights(tmp_path / "a")
+    assert "after" in train(small, tmp_path / "a", {"test.tasks": 2, "test.sampling.temperature": 0.5})
+    shutil.rmtree(tmp_path / "a/checkpoints")
+    with pytest.raises(arlenvs.DataError, match="lr was"):
+        train(small, tmp_path / "a", {"lr": 0.5})
+    assert weights(tmp_path / "a") == trained
+    own = shutil.copytree(start, tmp_path / "b/model")
+    with pytest.raises(arlenvs.DataError, match="training did not put there"):
+        train(small, tmp_path / "b", {"model": own})
+
+
+def test_a_study_does_not_pool_cells_with_other_settings(small, tmp_path):
+    recipe = small | {"steps": 1, "test": {"tasks": 2}}
+    compare(recipe, tmp_path, seeds=2, only="grpo:0")
+    with pytest.raises(arlenvs.DataError, match="lr was"):
+        compare(recipe, tmp_path, seeds=2, only="grpo:1", overrides={"lr": 0})
+    with pytest.raises(arlenvs.OptionError, match="differ in env"):
+        compare(recipe, tmp_path, ["grpo", "gspo"], overrides={"per_method.gspo": {"env.options.max_turns": 9}})
+
+
+def test_a_validation_with_errors_gives_no_score(small, tmp_path, faults):
+    faults.when = lambda env: env.split == "validation" and env.task.id.endswith(tuple("02468"))
+    with pytest.warns(UserWarning, match="no validation score"):
+        train(small, tmp_path, {"steps": 1, "validation.tasks": 8})
+    (line,) = steps_of(tmp_path)
+    assert (line["validation/errors"] > 0, "validation/success" in line) == (True, False)
+
+
+def test_a_recipe_file_as_people_save_it(small, tmp_path):
+    text = saved(small | {"steps": 0}, tmp_path).read_text().replace("0.001", "1e-3")
+    (tmp_path / "a.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+    assert train(tmp_path / "a.yaml", tmp_path / "a")["steps"] == 0
+    (tmp_path / "a.yaml").write_text(text + "steps: 3\n")
+    with pytest.raises(arlenvs.DataError, match="steps stands twice"):
+        train(tmp_path / "a.yaml", tmp_path / "a")

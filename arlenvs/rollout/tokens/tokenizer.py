@@ -44,13 +44,14 @@ class ChatTokenizer:
     ) -> "ChatTokenizer":
         """From a Hugging Face name or folder. `more` goes to `from_pretrained`."""
         try:
+            from jinja2 import TemplateError
             from transformers import AutoProcessor, AutoTokenizer
         except ImportError:
             raise MissingExtraError("A model in this process", "train") from None
         kind: Any = AutoProcessor if vision else AutoTokenizer
         try:
             return cls(kind.from_pretrained(model, **more), template_options)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, TemplateError) as error:
             raise DataError(f"Cannot load the tokenizer of {model}: {str(error).splitlines()[0]}") from None
 
     @property

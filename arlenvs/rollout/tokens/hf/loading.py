@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
 from arlenvs.core.errors import DataError
@@ -32,7 +33,7 @@ def load_model(model: str, dtype: torch.dtype = torch.float32) -> Any:
     kind: Any = transformers.AutoModelForImageTextToText if load_config(model)[1] else transformers.AutoModelForCausalLM
     try:
         return kind.from_pretrained(model, dtype=dtype).eval()
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise DataError(f"Cannot load the model {model}: {str(error).strip().splitlines()[0]}") from None
 
 
@@ -40,7 +41,9 @@ def local_policy(model: str | Path, *, device: str | None = None, **sampling: An
     """What `--policy hf` plays: on a GPU in bfloat16 where there is one, and otherwise in float32."""
     folder = Path(model).expanduser()
     source, name = (str(folder), folder.resolve().name) if folder.is_dir() else (str(model), str(model))
-    tokenizer = ChatTokenizer.load(source, vision=load_config(source)[1])
+    config, vision = load_config(source)
+    learnt = getattr(config, "arlenvs_template_options", None)
+    tokenizer = ChatTokenizer.load(source, vision=vision, template_options=learnt)
     where = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     loaded = load_model(source, torch.bfloat16 if where.type == "cuda" else torch.float32).to(where)
     weights = _content_of(folder) if folder.is_dir() else ""
