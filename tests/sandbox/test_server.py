@@ -48,7 +48,7 @@ def test_a_bad_request_is_told_why(sandbox_url, body):
     "fault", [(500, b"<html>"), (200, {"status": "SandboxError", "message": "no pod", "run_result": None})]
 )
 def test_a_dead_service_is_an_error_and_never_a_reward_of_0(server, monkeypatch, fault):
-    monkeypatch.setattr("arlenvs.sandbox.remote.Retries", lambda: Retries(2, first_wait=0))
+    monkeypatch.setattr("arlenvs.net.client._BRIEFLY", Retries(2, first_wait=0))
     server.script(fault)
     run = arlenvs.evaluate("math", "expert", data="builtin", tasks=1, options={"sandbox": f"{server.url}/secret-token"})
     assert (run.summary()["finished"], run.summary()["errors"], len(server.requests)) == (0, 1, 3)
