@@ -126,6 +126,9 @@ def test_check_estimates_memory_and_tries_the_services(small, start, dead_url):
     assert check(small)["memory"]["each learner: weights and optimiser"] == pytest.approx(5 * size, rel=0.02)
     assert check(small, {"lora.rank": 1})["memory"]["each learner: weights and optimiser"] < 1.2 * size
     with pytest.raises(arlenvs.BackendError):
-        check(small, {"protocol": None, "env": {"name": "search", "options": {"retriever": dead_url}}})
+        check(
+            small,
+            {"protocol": None, "mini_batch_rows": None, "env": {"name": "search", "options": {"retriever": dead_url}}},
+        )
     with pytest.raises(arlenvs.OptionError, match="cannot share"):
         check(small, {"staleness": 1, "ray.share_gpus": True})
