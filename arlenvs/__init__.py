@@ -10,6 +10,7 @@ from arlenvs.core.registry import register as register
 
 if TYPE_CHECKING:
     from arlenvs import rewards as rewards
+    from arlenvs.adapters.openenv.client import connect as connect
     from arlenvs.conformance import check as check
     from arlenvs.core.env import Env as Env
     from arlenvs.core.errors import BackendError as BackendError
@@ -89,6 +90,7 @@ _HOMES = {
     "check": "conformance",
     "collect": "runs.evaluate",
     "compare": "runs.compare",
+    "connect": "adapters.openenv.client",
     "evaluate": "runs.evaluate",
     "export": "runs.export",
     "mean_interval": "runs.statistics",
@@ -100,7 +102,7 @@ _HOMES = {
     "task_pool": "runs.pool",
     "write_tasks": "runs.task_list",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "rewards"]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ import typer
 from arlenvs.core import registry
 from arlenvs.core.errors import OptionError
 
-EnvName = Annotated[str, typer.Argument(metavar="ENV", help="A name from 'arlenvs list', or module:Id.")]
+EnvName = Annotated[str, typer.Argument(metavar="ENV", help="A name from 'arlenvs list', module:Id or a server's URL.")]
 Data = Annotated[str | None, typer.Option(help="'builtin', a catalogue name such as 'official', or a path.")]
 Split = Annotated[str | None, typer.Option(help="Which tasks, such as train, validation, test or all.")]
 EnvOptions = Annotated[
@@ -38,6 +38,10 @@ def pairs(flag: str, items: list[str] | None) -> Iterator[tuple[str, str]]:
 def settings(flag: str, items: list[str] | None) -> dict[str, Any]:
     """KEY=VALUE pairs. A value is JSON where it can be, and otherwise text."""
     return {key: _value(text) for key, text in pairs(flag, items)}
+
+
+def env_options(items: list[str] | None, data: str | None, split: str | None) -> dict[str, Any]:
+    return settings("-o", items) | given(data=data, split=split)
 
 
 def rebuild_options(own_envs: list[str] | None, items: list[str] | None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import typer
 
 import arlenvs
-from arlenvs.cli.arguments import AsJson, Data, EnvName, EnvOptions, Split, given, settings
+from arlenvs.cli.arguments import AsJson, Data, EnvName, EnvOptions, Split, env_options
 from arlenvs.cli.output import plain, show_json, show_table
 
 _COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
@@ -13,7 +13,7 @@ def command(
     name: EnvName, data: Data = None, split: Split = None, option: EnvOptions = None, as_json: AsJson = False
 ) -> None:
     """Run the conformance suite on an environment. Exits 1 if a check fails."""
-    results = arlenvs.check(name, **settings("-o", option) | given(data=data, split=split))
+    results = arlenvs.check(name, **env_options(option, data, split))
     if as_json:
         show_json([result._asdict() for result in results])
     else:

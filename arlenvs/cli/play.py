@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from arlenvs.cli.arguments import Data, EnvName, EnvOptions, Split, given, settings
+from arlenvs.cli.arguments import Data, EnvName, EnvOptions, Split, env_options
 from arlenvs.cli.output import say, show
 from arlenvs.core import registry
 
@@ -21,7 +21,7 @@ def command(
     option: EnvOptions = None,
 ) -> None:
     """Play an episode yourself, a command a line."""
-    env = registry.make(registry.resolve(name), **settings("-o", option) | given(data=data, split=split))
+    env = registry.make(registry.resolve(name), **env_options(option, data, split))
     wanted = int(task) if task and task.isdecimal() and not env.find_task(task) else task
     observation, info = env.reset(seed=secrets.randbits(32) if seed is None else seed, options={"task": wanted})
     show(f"{info['task_id']}: {info['instruction']}", "bold")

@@ -14,7 +14,9 @@ import arlenvs
 from arlenvs.cli.output import say, show_json
 from arlenvs.cli.report import show_summary
 
-EnvNames = Annotated[list[str], typer.Argument(metavar="ENV...", help="Names from 'arlenvs list', module:Id, or all.")]
+EnvNames = Annotated[
+    list[str], typer.Argument(metavar="ENV...", help="Names from 'arlenvs list', module:Id, URLs or all.")
+]
 Out = Annotated[Path | None, typer.Option(help="The run folder. The same command resumes it.")]
 
 _INTERRUPTED = 130

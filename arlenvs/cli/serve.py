@@ -1,19 +1,39 @@
 """`arlenvs serve`."""
 
-import os
 from typing import Annotated, Any
 
 import typer
+from typer import Argument, Option
 
-from arlenvs.cli.arguments import Data, EnvOptions, Split, given, settings
-from arlenvs.cli.output import show
+from arlenvs.cli.arguments import Data, EnvName, EnvOptions, Split, env_options
+from arlenvs.cli.serving import Host, Port, need_extra, serve
 from arlenvs.core import registry
-from arlenvs.core.errors import MissingExtraError
 
 app = typer.Typer(no_args_is_help=True, help="Run a server. To be reached from other machines it needs ARLENVS_TOKEN.")
+app.callback()(need_extra)
 
-Host = Annotated[str, typer.Option(help="The address to listen on.")]
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+
+@app.command("env")
+def env(
+    name: EnvName,
+    data: Data = None,
+    split: Annotated[str | None, Option(help="Which tasks. The default is train.")] = None,
+    option: EnvOptions = None,
+    protocol: Annotated[str | None, Option(help="Take the environment's options from this protocol.")] = None,
+    max_sessions: Annotated[int, Option(min=1, help="Connections at a time.")] = 4096,
+    idle_seconds: Annotated[float, Option(min=0.01, help="Close a session that is silent for so long.")] = 1800,
+    reveal: Annotated[bool, Option("--reveal", help="Hand out solve(), the expert and hidden state.")] = False,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+) -> None:
+    """Serve an environment over OpenEnv's WebSocket protocol."""
+    from arlenvs.adapters.openenv.server import LIMITS, create_app
+    from arlenvs.runs.pool import training_env
+
+    served = training_env(registry.resolve(name), protocol, env_options(option, data, split))
+    served.check_services()
+    site = create_app(served, max_sessions=max_sessions, idle_seconds=idle_seconds, reveal=reveal)
+    serve(f"{served.id}, split {served.split},", site, host, port, limits=LIMITS)
 
 
 @app.command("webshop")
@@ -21,62 +41,43 @@ def webshop(
     data: Data = None, split: Split = None, option: EnvOptions = None, host: Host = "127.0.0.1", port: Port = 3000
 ) -> None:
     """Serve WebShop as a web site, for a person or a browser agent."""
-    try:
-        from arlenvs.envs.webshop.site.app import Visits, create_app
-    except ImportError:
-        raise MissingExtraError("arlenvs serve", "serve") from None
-    env: Any = registry.make(registry.resolve("webshop"), **settings("-o", option) | given(data=data, split=split))
-    _serve("The shop", create_app(Visits(), env), host, port)
+    from arlenvs.envs.webshop.site.app import Visits, create_app
+
+    shop: Any = registry.make(registry.resolve("webshop"), **env_options(option, data, split))
+    serve("The shop", create_app(Visits(), shop), host, port)
 
 
 @app.command("sandbox")
 def sandbox(
-    backend: Annotated[str, typer.Option("--sandbox", help="local, docker, docker:IMAGE or unsafe.")] = "local",
+    backend: Annotated[str, Option("--sandbox", help="local, docker, docker:IMAGE or unsafe.")] = "local",
     host: Host = "127.0.0.1",
     port: Port = 8080,
 ) -> None:
     """Run Python for trainers that speak Sandbox Fusion's or ARLArena's protocol."""
     from arlenvs.sandbox import open_sandbox
+    from arlenvs.sandbox.server import LIMITS, create_app
 
-    try:
-        from arlenvs.sandbox.server import LIMITS, create_app
-    except ImportError:
-        raise MissingExtraError("arlenvs serve", "serve") from None
     chosen = open_sandbox(backend)
     chosen.run("")  # a backend that cannot work should say so now
-    _serve("The sandbox", create_app(chosen), host, port, limits=LIMITS)
+    serve("The sandbox", create_app(chosen), host, port, limits=LIMITS)
 
 
 @app.command("retriever")
 def retriever(
     source: Annotated[
-        str, typer.Argument(metavar="CORPUS_OR_INDEX", help="Or a FAISS file, or builtin. A corpus gets BM25.")
+        str, Argument(metavar="CORPUS_OR_INDEX", help="Or a FAISS file, or builtin. A corpus gets BM25.")
     ],
-    corpus: Annotated[str | None, typer.Option(help="The passages of a FAISS file.")] = None,
-    encoder: Annotated[
-        str | None, typer.Option(help="The model of a FAISS file; intfloat/e5-base-v2 if unset.")
-    ] = None,
-    top_k: Annotated[int, typer.Option(min=1, max=100, help="Passages, where a request does not say.")] = 3,
-    cache: Annotated[int, typer.Option(min=0, help="How many queries to remember.")] = 10_000,
+    corpus: Annotated[str | None, Option(help="The passages of a FAISS file.")] = None,
+    encoder: Annotated[str | None, Option(help="The model of a FAISS file; intfloat/e5-base-v2 if unset.")] = None,
+    top_k: Annotated[int, Option(min=1, max=100, help="Passages, where a request does not say.")] = 3,
+    cache: Annotated[int, Option(min=0, help="How many queries to remember.")] = 10_000,
     host: Host = "127.0.0.1",
     port: Port = 8000,
 ) -> None:
     """Answer POST /retrieve, for Search and for trainers that speak Search-R1's or ARLArena's protocol."""
     from arlenvs.envs.search.builtin import builtin_corpus
     from arlenvs.retrieval.opening import open_index
+    from arlenvs.retrieval.server import LIMITS, create_app
 
-    try:
-        from arlenvs.retrieval.server import LIMITS, create_app
-    except ImportError:
-        raise MissingExtraError("arlenvs serve", "serve") from None
     index = open_index(builtin_corpus() if source == "builtin" else source, corpus, encoder)
-    _serve("The retriever", create_app(index, top_k, cache), host, port, limits=LIMITS)
-
-
-def _serve(what: str, site: Any, host: str, port: int, **more: Any) -> None:
-    try:
-        from arlenvs.net.server import serve
-    except ImportError:
-        raise MissingExtraError("arlenvs serve", "serve") from None
-    token = os.environ.get("ARLENVS_TOKEN") or None
-    serve(site, host, port, token, lambda url: show(f"{what} is at {url}/{'$ARLENVS_TOKEN/' if token else ''}"), **more)
+    serve("The retriever", create_app(index, top_k, cache), host, port, limits=LIMITS)

@@ -25,6 +25,7 @@ from arlenvs.core.tasks import Task, Tasks
 from arlenvs.core.threads import run_cpu, run_io
 
 Picture = NDArray[np.uint8]
+Hook = Literal["solve", "distance", "expert", "picture"]
 
 
 class Env(gym.Env[str, str], ABC, Generic[StateT]):
@@ -52,9 +53,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     def __init__(self, **options: Any) -> None:
         self._class_id = registry.id_of(type(self))
         self.options = self.options_type.parse(options, self._class_id)
-        self.render_mode = self.options.render_mode
-        if self.render_mode not in (None, *self.metadata["render_modes"]):
-            raise OptionError(unknown("render_mode", self.render_mode, self.metadata["render_modes"]))
+        self._set_render_mode(self.options.render_mode)
         self.observation_space, self.action_space = TextSpace(), TextSpace()
         self.data = self.options.data or "builtin"
         if self.data != "builtin" and not self.reads_data:
@@ -176,8 +175,9 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         """The info of the last reset or step."""
         return self._info(self._last_step())
 
-    def has(self, hook: Literal["solve", "expert", "picture"]) -> bool:
-        return getattr(type(self), hook) is not getattr(Env, hook)
+    def has(self, hook: Hook) -> bool:
+        """Whether this optional method works here. `distance` follows from `solve`."""
+        return getattr(type(self), hook) is not getattr(Env, hook) or (hook == "distance" and self.has("solve"))
 
     def rule_options(self) -> dict[str, Any]:
         """This environment's own options that can change a result, as JSON."""
@@ -264,6 +264,11 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         kept = {key: getattr(self, key) for key in ("spec", "_np_random", "_np_random_seed")}
         episode = None if self._last is None else self.snapshot()
         return _unpickle, (type(self), options | {"data": self.data}, kept, episode)
+
+    def _set_render_mode(self, mode: str | None) -> None:
+        if mode not in (None, *self.metadata["render_modes"]):
+            raise OptionError(unknown("render_mode", mode, self.metadata["render_modes"]))
+        self.render_mode = mode
 
     def _tasks_of(self, split: str) -> Tasks:
         if self.splits and split not in self.splits:

@@ -13,6 +13,15 @@ if TYPE_CHECKING:
 
 _registered: list[str] = []
 
+_CLIENT = "arlenvs.adapters.openenv.client"
+_ADDRESS = ("http://", "https://", "ws://", "wss://")
+
+
+class _ServedId(str):
+    """The id of an environment that a server runs. Records hold the id alone, so the address may change."""
+
+    url: str
+
 
 def register(env_id: str, entry_point: "str | type[Env[Any]]", **options: Any) -> None:
     """Register an `arlenvs.Env` with Gymnasium, so that `gym.make` returns it without wrappers."""
@@ -31,11 +40,17 @@ def short_name(env_id: str) -> str:
 
 
 def resolve(name: str) -> str:
-    """The id meant by a full id, a short name in any case, or `module:Id`. A short name is the newest."""
+    """The id meant by a full id, a short name in any case, `module:Id` or a server's URL."""
+    if isinstance(name, _ServedId):
+        return name
+    if name.startswith(_ADDRESS):
+        served = _ServedId(import_module(_CLIENT).served_id(name))
+        served.url = name
+        return served
     if ":" in name:
         return _resolve_in_module(name)
     matches = [env_id for env_id in registered() if is_called(env_id, name)]
-    if matches:
+    if matches:  # a short name means the newest version
         return max(matches, key=lambda env_id: gym.registry[env_id].version or 0)
     if name in gym.registry:
         return name
@@ -50,7 +65,7 @@ def is_called(env_id: str, name: str) -> bool:
 def env_class(env_id: str) -> "type[Env[Any]]":
     from arlenvs.core.env import Env  # on demand: registering must not load pydantic
 
-    entry_point = gym.registry[env_id].entry_point
+    entry_point = f"{_CLIENT}:RemoteEnv" if isinstance(env_id, _ServedId) else gym.registry[env_id].entry_point
     creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     if not (isinstance(creator, type) and issubclass(creator, Env)):
         raise OptionError(f"{env_id} is not an arlenvs.Env.")
@@ -59,7 +74,9 @@ def env_class(env_id: str) -> "type[Env[Any]]":
 
 def make(env_id: str, **options: Any) -> "Env[Any]":
     """`gym.make`, always without wrappers."""
-    env_class(env_id)
+    cls = env_class(env_id)
+    if isinstance(env_id, _ServedId):
+        return cls(url=env_id.url, **options)
     env: Any = gym.make(env_id, **options).unwrapped
     return env  # type: ignore[no-any-return]
 

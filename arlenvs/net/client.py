@@ -42,7 +42,7 @@ class AsyncClient:
 
     def __init__(self, server: httpx.URL, headers: Mapping[str, str], timeout: float, retries: Retries) -> None:
         self._headers = {**_JSON, **_login(server), **headers}
-        self._proxy = _proxy_for(server)
+        self._proxy = proxy_for(server)
         self._timeout = timeout
         self._retries = retries
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
@@ -107,14 +107,14 @@ class AsyncClient:
 
 
 class Service:
-    """Posts JSON to one route of a sandbox or a retriever, from any number of threads."""
+    """Posts JSON to one route of a sandbox, a retriever or an environment server, from any number of threads."""
 
     def __init__(self, kind: str, url: str, route: str) -> None:
         server = checked_url(url)
         prefix = server.path.rstrip("/").removesuffix(route)
         self._kind, self._url = kind, str(server.copy_with(path=prefix + route))
         self._shown = str(server.copy_with(path="/..." * bool(prefix) + route))  # the prefix may be a token
-        self._proxy = _proxy_for(server)
+        self._proxy = proxy_for(server)
         self._idle: dict[int, list[httpx.Client]] = {}  # by process, since a forked one needs its own connections
         self._has_answered = False
 
@@ -165,7 +165,7 @@ def _login(server: httpx.URL) -> dict[str, str]:
     return {"authorization": f"Basic {credentials}"} if server.userinfo else {}
 
 
-def _proxy_for(server: httpx.URL) -> str | None:
+def proxy_for(server: httpx.URL) -> str | None:
     """The proxy that the environment names. It could not reach this machine's own ports."""
     if server.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(server.netloc.decode()):
         return None

@@ -19,6 +19,7 @@ class Limits:
     body_bytes: int = 1 << 17
     body_seconds: float = 30
     requests: int = 256  # at a time
+    message_bytes: int = 0  # on a WebSocket; with 0 there are none
 
 
 class _RefusedError(Exception):
@@ -37,19 +38,28 @@ class Guard:
         self._active = 0
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        if scope["type"] == "websocket":
+            return await self._socket(scope, headers, receive, send)
         self._active += 1
         try:
             scope = self._admit(scope, headers)
             receive = await self._with_whole_body(receive, headers)
         except _RefusedError as refusal:
-            await _answer(send, refusal.status, refusal.reason)
+            await _answer(send, "http", refusal)
         else:
             await self._app(scope, receive, send)
         finally:
             self._active -= 1
+
+    async def _socket(self, scope: Event, headers: dict[str, str], receive: Receive, send: Send) -> None:
+        """It is no request in progress: the app limits its own sessions."""
+        try:
+            scope = self._admit(scope, headers)
+        except _RefusedError as refusal:
+            await _answer(send, "websocket.http", refusal)
+        else:
+            await self._app(scope, receive, send)
 
     def _admit(self, scope: Event, headers: dict[str, str]) -> Event:
         host, origin = headers.get("host", ""), headers.get("origin")
@@ -111,7 +121,8 @@ def _same(given: str, token: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), token.encode())
 
 
-async def _answer(send: Send, status: int, reason: str) -> None:
-    headers = [(b"content-type", b"text/plain"), (b"connection", b"close"), *[(b"retry-after", b"1")] * (status == 503)]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": reason.encode()})
+async def _answer(send: Send, kind: str, refusal: _RefusedError) -> None:
+    retry = [(b"retry-after", b"1")] * (refusal.status == 503)
+    headers = [(b"content-type", b"text/plain"), (b"connection", b"close"), *retry]
+    await send({"type": f"{kind}.response.start", "status": refusal.status, "headers": headers})
+    await send({"type": f"{kind}.response.body", "body": refusal.reason.encode()})

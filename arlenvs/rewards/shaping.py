@@ -25,7 +25,7 @@ class _Shaping(Reward):
     def check(self, env: Env[Any] | None) -> None:
         if env is None:
             raise OptionError(f"The reward {self.name} plays the episode again, so it needs the environment.")
-        if not env.has("solve") and type(env).distance is Env.distance:
+        if not env.has("distance"):
             raise OptionError(f"The reward {self.name} needs distance() or solve(), and {env.id} has neither.")
 
     async def score(self, episode: Episode, env: Env[Any] | None) -> Part:

@@ -18,7 +18,7 @@ def content_with(text: str, picture: Picture) -> list[dict[str, Any]]:
     before, _, after = text.partition(PICTURE)
     parts: list[dict[str, Any]] = [
         {"type": "text", "text": before},
-        {"type": "image_url", "image_url": {"url": PNG_URL + base64.b64encode(_png(picture)).decode()}},
+        {"type": "image_url", "image_url": {"url": data_url(picture)}},
         {"type": "text", "text": after.replace(PICTURE, "")},
     ]
     return [part for part in parts if part.get("text") != ""]
@@ -39,9 +39,9 @@ def open_picture(url: str) -> Any:
         raise DataError(f"{url!r:.60} is not a picture in a data URL.") from None
 
 
-def _png(picture: Picture) -> bytes:
+def data_url(picture: Picture) -> str:
     from PIL import Image  # on demand: text-only runs never need it
 
     encoded = io.BytesIO()
     Image.fromarray(picture).save(encoded, "png")
-    return encoded.getvalue()
+    return PNG_URL + base64.b64encode(encoded.getvalue()).decode()

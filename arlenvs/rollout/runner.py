@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 from arlenvs.core.errors import BackendError, ContextOverflowError
 from arlenvs.core.hashing import stable_hash
 from arlenvs.core.messages import Message, Reply
-from arlenvs.core.steps import Info, StopReason
+from arlenvs.core.steps import Info
 from arlenvs.core.tasks import Task
 from arlenvs.rollout.chat import Chat
-from arlenvs.rollout.episode import Episode, Turn
+from arlenvs.rollout.episode import Episode
 from arlenvs.rollout.policies import Policy, as_policy
+from arlenvs.rollout.recorder import Recorder, blank_episode
 
 Job = TypeVar("Job")
 Situation = tuple[list[Message], Info]  # what a chat's last reset or step gave
 
-_CHAT_KEYS = ("observation", "command", "format_valid")
 _in_play: dict[int, object] = {}  # by the id of each environment that is in an episode
 
 
@@ -36,10 +36,7 @@ async def run_episode(
         raise TypeError(f"run_episode takes an arlenvs.Chat, not {type(chat).__name__}. Put wrappers inside the Chat.")
     env, claim = chat.unwrapped, object()
     chosen = env.tasks[stable_hash(seed) % len(env.tasks)] if task is None else env.choose_task({"task": task})
-    own_seed = stable_hash(seed, env.id, chosen.id, sample, step)
-    reset = {"seed": own_seed % 2**32, "options": {"task": chosen.id}}
-    tags, appends = dict(chosen.tags), chat.history == "all"
-    begun = Episode(env.id, chosen.id, sample, None, None, "error", [], tags, reset, appends=appends, tools=chat.tools)
+    begun, own_seed = blank_episode(chat, chosen, seed, sample, step)
     is_free = _in_play.setdefault(id(env), claim) is claim
     try:
         player = as_policy(policy)
@@ -61,43 +58,23 @@ async def continue_episode(
 
 
 async def _play(chat: Chat, policy: Policy, begun: Episode, own_seed: int, at: Situation | None = None) -> Episode:
-    turns = list(begun.turns)
-    info: Info = {}
-
-    def episode(stop_reason: StopReason, error: str | None = None) -> Episode:
-        success, score = (None, None) if stop_reason == "error" else (info["success"], info["score"])
-        return replace(
-            begun,
-            success=success,
-            score=score,
-            stop_reason=stop_reason,
-            turns=turns,
-            observation=info.get("observation", ""),
-            info={key: value for key, value in info.items() if key not in _CHAT_KEYS},
-            error=error,
-        )
-
+    recorder = Recorder(begun)
     try:
         messages, info = at or await chat.areset(**begun.reset)
+        recorder.see(messages, info)
         play = policy.start(chat, own_seed)
-        recorded = sum(len(turn.messages) for turn in turns) if begun.appends else 0
         while True:
-            # Copied before the policy runs, since some add a system message to the list they are given.
-            observation, sent = info["observation"], [dict(message) for message in messages[recorded:]]
-            recorded = len(messages) if begun.appends else 0
             asked = perf_counter()
             reply = Reply.of(await play(messages), f"The policy {policy.name}")
             answered = perf_counter()
-            messages, reward, terminated, truncated, info = await chat.astep(reply)
-            seconds = round(answered - asked, 6), round(perf_counter() - answered, 6)
-            validity, player = (info["format_valid"], info["valid"]), reply.player or policy.name
-            turns.append(Turn(observation, sent, reply, info["command"], *validity, reward, player, *seconds))
+            messages, _, terminated, truncated, info = result = await chat.astep(reply)
+            recorder.add(reply, policy.name, result, round(answered - asked, 6), round(perf_counter() - answered, 6))
             if terminated or truncated:
-                return episode(info.get("stop_reason", "max_turns"))
+                return recorder.episode(info.get("stop_reason", "max_turns"))
     except ContextOverflowError as error:
-        return episode("context", str(error))
+        return recorder.episode("context", str(error))
     except BackendError as error:
-        error.episode = episode("error", str(error))
+        error.episode = recorder.episode("error", str(error))
         raise
 
 

@@ -7,7 +7,7 @@ from arlenvs.core.messages import Message, Reply
 from arlenvs.core.tools import arguments_of
 
 _TOO_LONG = "(This reply was over the length limit, and was not read.)"
-_NOT_RUN = "Not run: only the first call of a reply counts."
+NOT_RUN = "Not run: only the first call of a reply counts."
 
 
 def turn_messages(reply: Reply, text: str, answer: Any, turn: int) -> list[Message]:
@@ -18,7 +18,7 @@ def turn_messages(reply: Reply, text: str, answer: Any, turn: int) -> list[Messa
     calls = call_messages(reply, turn)
     # Every call needs an answer, and a tool message cannot hold a picture.
     has_picture = not isinstance(answer, str)
-    results = ["The result follows." if has_picture else answer, *[_NOT_RUN] * (len(calls) - 1)]
+    results = ["The result follows." if has_picture else answer, *[NOT_RUN] * (len(calls) - 1)]
     return [
         {"role": "assistant", "content": text, "tool_calls": calls},
         *(

@@ -13,13 +13,18 @@ from arlenvs.rollout.chat import Chat
 from arlenvs.rollout.protocol import Part
 from arlenvs.rollout.settings import ChatOptions
 
+_NOT_SAMPLING = ("weights", "send_seed", "noise")  # they say who plays, which no protocol fixes
 Comparison = tuple[str, Any, Any]  # a setting, the protocol's value and the run's
 
 
 def departures(chat: Chat, policy_settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Where a protocol is silent it means the default, but leaves data, split and sampling free."""
     part = chat.protocol.part(chat.unwrapped.id)
-    sampling = ((key, part.sampling.get(key), value) for key, value in policy_settings.items() if part.sampling)
+    sampling = (
+        (key, part.sampling.get(key), value)
+        for key, value in policy_settings.items()
+        if part.sampling and key not in _NOT_SAMPLING
+    )
     comparisons = (*_of_env(chat.unwrapped, part), *_of_chat(chat, part), *sampling)
     return {key: {"protocol": fixed, "run": used} for key, fixed, used in comparisons if fixed != used}
 
@@ -32,7 +37,7 @@ def _of_env(env: Env[Any], part: Part) -> Iterator[Comparison]:
             yield "split", choose_split(part.options["split"], env.splits, env.data), env.split
         except UnknownSplitError:
             yield "split", part.options["split"], env.split
-    usual = gym.registry[env.id].kwargs | part.options
+    usual = (gym.registry[env.id].kwargs if env.id in gym.registry else {}) | part.options
     yield "max_turns", usual.get("max_turns", env.default_max_turns()), env.max_turns
     for key, used in env.rule_options().items():
         field = env.options_type.model_fields.get(key)

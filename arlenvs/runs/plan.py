@@ -46,7 +46,10 @@ def resolve_all(names: Sequence[Any], protocol: Protocol) -> list[str]:
         newest = (registry.resolve(registry.short_name(env_id)) for env_id in registry.registered())
         return filter(protocol.covers, newest)
 
-    env_ids = list(dict.fromkeys(env_id for name in names for env_id in expand(name)))
+    found = [env_id for name in names for env_id in expand(name)]
+    env_ids = list(dict.fromkeys(found))
+    if len({(env_id, getattr(env_id, "url", None)) for env_id in found}) > len(env_ids):
+        raise OptionError("A run plays each environment in one place, so give either its name or one address.")
     if not env_ids:
         raise OptionError("Name at least one environment, or 'all'.")
     return env_ids

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arlenvs.core import registry
+from arlenvs.core.env import Env
 from arlenvs.core.tasks import Task
 from arlenvs.rollout.chat import Chat
 from arlenvs.rollout.protocol import Protocol
@@ -27,7 +28,10 @@ def task_pool(
     """An environment under a protocol, with its tasks to train on. A protocol's split is for scores, and is ignored."""
     env_id, rules = registry.resolve(env), Protocol.load(protocol)
     listed = TaskFile(task_file).listed(env_id) if task_file else None
-    given = rules.part(env_id).options | {"split": None} | (listed.options if listed else {}) | dict(options or {})
-    made = registry.make(env_id, **given)
+    made = training_env(env_id, rules, (listed.options if listed else {}) | dict(options or {}))
     tasks = [made.tasks[index] for index in listed.indices(made)] if listed else made.tasks
     return TaskPool(Chat(made, protocol=rules, **(chat or {})), tasks)
+
+
+def training_env(env_id: str, protocol: str | Path | Protocol | None, options: Mapping[str, Any]) -> Env[Any]:
+    return registry.make(env_id, **Protocol.load(protocol).part(env_id).options | {"split": None} | dict(options))

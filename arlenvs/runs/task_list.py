@@ -1,6 +1,7 @@
 """Writing an environment's tasks for other trainers, chosen by how often a run passed them."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
@@ -9,19 +10,22 @@ import numpy as np
 
 from arlenvs.core import registry
 from arlenvs.core.env import Env
-from arlenvs.core.errors import DataError, OptionError
+from arlenvs.core.errors import DataError, OptionError, unknown
 from arlenvs.core.hashing import stable_hash
-from arlenvs.datasets.writing import JSON, write_table
+from arlenvs.datasets.writing import JSON, Columns, Row, check_target, write_table
 from arlenvs.runs.rebuild import rebuild_env
 from arlenvs.runs.run import Run, as_run, warn_damaged
 
-_COLUMNS = {"env": str, "data": str, "split": str, "fingerprint": str, "task_id": str, "index": int, "tags": JSON}
+_FORMATS = ("plain", "verl", "skyrl")
+_TASK: dict[str, Any] = {"env": str, "data": str, "split": str, "fingerprint": str, "task_id": str, "index": int}
+_COLUMNS = _TASK | {"tags": JSON}
 
 
 def write_tasks(
     env: str,
     out: str | Path,
     *,
+    format: Literal["plain", "verl", "skyrl"] = "plain",
     run: Run | str | Path | None = None,
     pass_rate: tuple[float, float] | None = None,
     sort: Literal["easy", "hard"] | None = None,
@@ -31,10 +35,14 @@ def write_tasks(
     """Write a row for each task as JSONL, parquet or CSV, and return how many.
 
     With `run`, the tasks are those that it played. `pass_rate` keeps the ones within a range, ends
-    included, and `sort` says which come first.
+    included, and `sort` says which come first. The formats `verl` and `skyrl` have those trainers' columns.
     """
     env_id = registry.resolve(env)
     options = {**(options or {}), **registry.env_class(env_id).options_type.for_listing}
+    if format not in _FORMATS:
+        raise OptionError(unknown("format", format, _FORMATS))
+    if format != "plain":
+        check_target(Path(out).expanduser(), (".parquet", ".jsonl"), overwrite)
     if sort not in (None, "easy", "hard"):
         raise OptionError(f"sort is 'easy' or 'hard', not {sort!r}.")
     if pass_rate and not 0 <= pass_rate[0] <= pass_rate[1] <= 1:
@@ -43,7 +51,7 @@ def write_tasks(
         if pass_rate or sort:
             raise OptionError("Pass rates come from a run: add --run RUN.")
         with closing(registry.make(env_id, **options)) as made:
-            return write_table(out, _rows(made), _COLUMNS, overwrite=overwrite)
+            return write_table(out, *_table(format, made, _rows(made), _COLUMNS), overwrite=overwrite)
     run = as_run(run)
     if env_id not in run.manifest.environments:
         raise DataError(f"{run.path} has no episodes of {env_id}. It has: {', '.join(run.manifest.environments)}.")
@@ -59,7 +67,26 @@ def write_tasks(
         )
     if sort:
         rows.sort(key=lambda row: row["pass_rate"], reverse=sort == "easy")
-    return write_table(out, rows, _COLUMNS | {"episodes": int, "pass_rate": float}, overwrite=overwrite)
+    columns = _COLUMNS | {"episodes": int, "pass_rate": float}
+    return write_table(out, *_table(format, made, rows, columns), overwrite=overwrite)
+
+
+def _table(format: str, env: Env[Any], rows: Iterable[Row], columns: Columns) -> tuple[Iterable[Row], Columns]:
+    """A trainer's row holds all that builds the environment again. Its prompt only names the task."""
+    if format == "plain":
+        return rows, columns
+    services = {"data", "split", *env.options.local, *env.options.for_listing}
+    options = json.dumps(env.options.model_dump(mode="json", exclude_unset=True, exclude=services))
+    own = {"agent_name": "arlenvs"} if format == "verl" else {"env_class": env.id}
+    same: dict[str, Any] = {**own, "data_source": env.id, "reward_model": {"style": "rule", "ground_truth": ""}}
+    shaped = (
+        {"prompt": [{"role": "user", "content": f"{env.id}, task {row['task_id']}"}]}
+        | same
+        | {"extra_info": {key: row[key] for key in _TASK} | {"options": options}}
+        for row in rows
+    )
+    kinds = {"prompt": [{"role": str, "content": str}]} | dict.fromkeys(same, str)
+    return shaped, kinds | {"reward_model": {"style": str, "ground_truth": str}, "extra_info": _TASK | {"options": str}}
 
 
 def _rows(env: Env[Any]) -> Iterator[dict[str, Any]]:

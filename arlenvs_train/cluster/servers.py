@@ -52,6 +52,9 @@ class Server(Sampler):
                 self._running -= 1
             versions = so_far.policy_versions + (self._version,) * len(ids)
             so_far = Sampled(so_far.token_ids + ids, so_far.logprobs + logprobs, versions, reason)
+            # The engine sees no stop string that began before the update.
+            if done and request.stop and (end := self._tokenizer.reply_length(so_far.token_ids, request.stop)):
+                return Sampled(so_far.token_ids[:end], so_far.logprobs[:end], versions[:end], "stop")
         return so_far._replace(finish_reason="length") if so_far.finish_reason == "abort" else so_far
 
     async def update(self, folder: Path, version: int) -> None:

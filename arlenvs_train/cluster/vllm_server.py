@@ -25,6 +25,7 @@ def engine_arguments(recipe: Recipe, shares_gpus: bool) -> AsyncEngineArgs:
     on_gpu = recipe.device == "cuda"
     arguments: dict[str, Any] = {
         "model": recipe.model,
+        "seed": recipe.seed,
         "dtype": "bfloat16" if recipe.in_bf16(on_gpu) else "float32",
         "max_model_len": context_length(recipe),
         "enable_prefix_caching": True,
@@ -57,7 +58,9 @@ class VllmServer(Server):
         prompt: Any = {"prompt_token_ids": list(self._tokenizer.with_bare_marks(request.prompt_ids, request.images))}
         prompt |= {"multi_modal_data": {"image": list(map(open_picture, request.images))}} if request.images else {}
         drawing = SamplingParams(
-            **{name: getattr(request, name) for name in ("max_tokens", "seed", "temperature", "top_p", "top_k")},
+            **{name: getattr(request, name) for name in ("max_tokens", "temperature", "top_p", "top_k")},
+            # On a CPU, vLLM dies when it reads a seeded request's prompt in two pieces.
+            seed=request.seed if self._recipe.device == "cuda" else None,
             stop=list(request.stop),
             stop_token_ids=list(self._tokenizer.stop_ids),
             logit_bias=None if self._banned is None else {self._banned: -100},

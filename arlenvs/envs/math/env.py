@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from arlenvs.core.env import Env
+from arlenvs.core.env import Env, Hook
 from arlenvs.core.options import Options
 from arlenvs.core.steps import Advice, Start, Step
 from arlenvs.core.tasks import Task
@@ -132,7 +132,7 @@ class MathEnv(Env[State]):
         plan = self.solve()
         return math.inf if plan is None else len(plan)
 
-    def has(self, hook: Literal["solve", "expert", "picture"]) -> bool:
+    def has(self, hook: Hook) -> bool:
         return self._files is None and self.options.interpreter if hook == "expert" else super().has(hook)
 
     def expert(self) -> Advice | None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from arlenvs.core.env import Env
+from arlenvs.core.env import Env, Hook
 from arlenvs.core.errors import OptionError
 from arlenvs.core.options import Location, Options
 from arlenvs.core.steps import Advice, Start, Step
@@ -19,7 +19,7 @@ from arlenvs.datasets.task_tables import SplitFiles, TaskTable
 from arlenvs.envs.search.builtin import SPLIT_SIZES, VERSION, builtin_corpus, builtin_question, builtin_tasks
 from arlenvs.envs.search.expert import advise
 from arlenvs.envs.search.prompt import SearchPrompt
-from arlenvs.envs.search.question_files import load_questions, question_files
+from arlenvs.envs.search.question_files import Question, given_question, load_questions, question_files
 from arlenvs.envs.search.results import write_results
 from arlenvs.envs.search.scoring import Scores, scores
 from arlenvs.retrieval import Retriever, open_retriever
@@ -120,8 +120,11 @@ class SearchEnv(Env[State]):
     def check_services(self) -> None:
         self._retriever.search("a query", self.options.top_k)
 
+    def choose_task(self, options: Mapping[str, Any]) -> Task:
+        return given_question(options) if "question" in options else super().choose_task(options)
+
     def start(self, task: Task) -> Start[State]:
-        self._question = task.data if self._files else builtin_question(*task.data)
+        self._question = task.data if isinstance(task.data, Question) else builtin_question(*task.data)
         return Start(State(), self._question.text, self._question.text)
 
     def transition(self, state: State, command: str) -> Step[State]:
@@ -143,7 +146,7 @@ class SearchEnv(Env[State]):
         plan = self.solve()
         return math.inf if plan is None else len(plan)
 
-    def has(self, hook: Literal["solve", "expert", "picture"]) -> bool:
+    def has(self, hook: Hook) -> bool:
         return self._files is None if hook == "expert" else super().has(hook)
 
     def expert(self) -> Advice | None:

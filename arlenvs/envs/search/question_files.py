@@ -4,14 +4,15 @@ import ast
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from arlenvs.core.errors import DataError
+from arlenvs.core.errors import DataError, OptionError, unknown
 from arlenvs.core.hashing import fingerprint
 from arlenvs.core.shared import shared
-from arlenvs.core.tasks import Tasks
+from arlenvs.core.tasks import Task, Tasks
 from arlenvs.datasets.files import stamp
 from arlenvs.datasets.tables import read_rows
 from arlenvs.datasets.task_tables import (
@@ -31,6 +32,9 @@ _ANSWER_KEYS = ("ground_truth", "target", "value", "aliases", "text")
 _TAG_COLUMNS = ("data_source", "type", "level")
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)*\]")
+
+
+_GIVEN_KEYS = ("question", "answers", "tags")
 
 
 class Question(NamedTuple):
@@ -84,6 +88,16 @@ def _load(
     return TaskTable(Tasks.numbered(prefix, len(rows), rows.__getitem__), dict(skipped), fingerprint(rows))
 
 
+def given_question(options: Mapping[str, Any]) -> Task:
+    """The task that the reset options `question`, `answers` and `tags` describe."""
+    for key in options.keys() - _GIVEN_KEYS:
+        raise OptionError(unknown("reset option", key, _GIVEN_KEYS))
+    question = Question(_text(options["question"], "question"), tuple(dict.fromkeys(_golds(options.get("answers")))))
+    if not all(question):
+        raise OptionError("A question of your own needs its text, and at least one gold in answers.")
+    return Task(f"given/{fingerprint(question)}", dict(options.get("tags") or {}), question)
+
+
 def _text(value: Any, column: str) -> str:
     text = user_text(value.get("question") if isinstance(value, dict) else value)
     # Search-R1 puts its instructions before the question.
@@ -91,6 +105,7 @@ def _text(value: Any, column: str) -> str:
 
 
 def _golds(value: Any) -> list[str]:
+    value = value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, tuple) else value
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         value = _unpacked(value.strip())
     if isinstance(value, dict):

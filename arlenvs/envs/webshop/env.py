@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from arlenvs.core.env import Env, Picture
+from arlenvs.core.env import Env, Hook, Picture
 from arlenvs.core.errors import DataError, MissingExtraError
 from arlenvs.core.hashing import stable_hash
 from arlenvs.core.options import Location, Options
@@ -175,7 +175,7 @@ class WebshopEnv(Env[State]):
             else advise(self.shop, self.state, info["instruction"], self.max_turns - info["turn"])
         )
 
-    def has(self, hook: Literal["solve", "expert", "picture"]) -> bool:
+    def has(self, hook: Hook) -> bool:
         return self._in_browser if hook == "picture" else super().has(hook)
 
     def picture(self) -> Picture | None:

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from arlenvs.rollout.tokens.sampler import Request, Sampled, Sampler
 
@@ -15,11 +16,11 @@ _SETTLING_PASSES = 8
 class BatchSampler(Sampler):
     """Forms a batch when every live episode waits, in an order that timing cannot change."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, on_thread: bool = True) -> None:
         self._live = 0
         self._waiting: list[tuple[Request, asyncio.Future[Sampled]]] = []
         self._driver: asyncio.Task[None] | None = None
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="arlenvs-sampler")
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="arlenvs-sampler") if on_thread else None
 
     @abstractmethod
     def sample_batch(self, requests: Sequence[Request]) -> list[Sampled]: ...
@@ -57,9 +58,10 @@ class BatchSampler(Sampler):
             if not self._all_wait():
                 return
             batch, self._waiting = sorted(self._waiting, key=lambda waiting: waiting[0]), []
-            working = self._thread.submit(self.sample_batch, [request for request, _ in batch])
+            work = partial(self.sample_batch, [request for request, _ in batch])
             try:
-                for (_, future), sampled in zip(batch, await asyncio.wrap_future(working), strict=True):
+                results = await asyncio.wrap_future(self._thread.submit(work)) if self._thread else work()
+                for (_, future), sampled in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(sampled)
             except Exception as error:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -101,6 +102,15 @@ class ChatTokenizer:
             )
             done, ids = done + ids[:at] + self._encode(mark, ()), ids[at + len(expanded) :]
         return done + ids
+
+    def reply_length(self, ids: Sequence[int], stop: Sequence[str] = ()) -> int | None:
+        """How many of `ids` it takes to reach a stop token or a `stop` string. None if they reach neither."""
+
+        def has_stopped(length: int) -> bool:
+            text = self.decode(ids[:length]) if stop else ""
+            return any(each in text for each in stop) or not self.stop_ids.isdisjoint(ids[:length])
+
+        return bisect_left(range(len(ids)), True, key=has_stopped) if has_stopped(len(ids)) else None
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)  # type: ignore[no-any-return]

@@ -1,0 +1,69 @@
+"""The plugin for verifiers, which takes only a top-level module: `vf-eval arlenvs_verifiers`."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import verifiers.v1 as vf
+
+from arlenvs import BackendError, ContextOverflowError, Message, Reply, run_episode
+from arlenvs.adapters.setup import Choices, Setup
+from arlenvs.core.threads import run_io
+
+__all__ = ["ArlenvsEnv", "ArlenvsTaskset"]
+
+
+class ArlenvsData(vf.TaskData):
+    task_id: str
+
+
+class ArlenvsTask(vf.Task[ArlenvsData]):
+    pass
+
+
+class ArlenvsTasksetConfig(vf.TasksetConfig):
+    env: str = "sokoban"
+    protocol: str | None = None
+    rewards: list[str] = []  # noqa: RUF012
+    data: str | None = None
+    split: str | None = None
+    options: dict[str, Any] = {}  # noqa: RUF012
+    chat: dict[str, Any] = {}  # noqa: RUF012
+    task_file: str | None = None
+
+
+class ArlenvsTaskset(vf.Taskset[ArlenvsTask, ArlenvsTasksetConfig]):
+    @cached_property
+    def setup(self) -> Setup:
+        choices = self.config.model_dump(include=set(Choices.model_fields))
+        return Setup("verifiers", self.config.env, choices, history="all", actions="tags")
+
+    def load(self) -> Iterator[ArlenvsTask]:
+        for task in self.setup.pool().tasks:
+            yield ArlenvsTask(ArlenvsData(id=task.id, task_id=task.id), self.config.task)
+
+
+class ArlenvsEnvConfig(vf.EnvConfig):
+    # The model only talks, so it needs no tools and no container.
+    player: vf.AgentConfig = vf.AgentConfig(harness={"id": "null"}, runtime={"type": "subprocess"})
+
+
+class ArlenvsEnv(vf.Env[ArlenvsEnvConfig]):
+    async def run(self, task: ArlenvsTask, agents: Any) -> None:
+        setup = self.taskset.setup
+        chat = (await run_io(setup.pool)).chat
+        async with agents.player.interaction(task) as interaction:
+            episode = await run_episode(chat.fork(), partial(_ask, interaction), task.data.task_id)
+            interaction.trace.record_reward("return", await setup.total(episode, chat))
+            outcome = {"success": episode.success, "score": episode.score}
+            interaction.trace.record_metrics(outcome | episode.info.get("metrics", {}))
+
+
+async def _ask(interaction: Any, messages: list[Message]) -> Reply:
+    """verifiers keeps the conversation and its tokens, so it is sent only what is new."""
+    segment = await interaction.turn(messages[-1]["content"])
+    if segment.terminated and interaction.trace.errors:
+        raise BackendError(interaction.trace.errors[-1].message)
+    if segment.terminated:
+        raise ContextOverflowError(f"verifiers ended the exchange: {interaction.trace.stop_condition}.")
+    return Reply(segment.last_reply, getattr(segment.messages[-1], "reasoning_content", None))
