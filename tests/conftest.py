@@ -1,11 +1,13 @@
 import os
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
-from support import Server, unavailable
+from support import ROOT, Server, unavailable
 
 with suppress(ImportError):  # the reference vectors are checked with pytest alone
     from hypothesis import settings
@@ -64,3 +66,12 @@ def offline(monkeypatch, tmp_path, server):
         monkeypatch.setenv(name, server.url)
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def guess(monkeypatch):
+    """The name of the manual's own environment, which is registered for this test alone."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    yield "guess:Guess"
+    sys.modules.pop("guess", None)
+    gym.registry.pop("me/Guess-v0", None)

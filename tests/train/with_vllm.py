@@ -82,6 +82,8 @@ def test_log_probs_follow_the_learner_only_after_an_update(small, tmp_path, lora
                 rows = wait(sampled_rows(server, requests))
                 assert gap(learner, rows) < 1e-3
                 assert {found for row in rows for found in row.policy_versions} == {version}
+            crowd = [Request(tuple(3 + (n * seed + n // 9) % 7 for n in range(301)), 1, seed) for seed in range(64)]
+            assert len(wait(sampled_rows(server, crowd))) == 64  # more than one pass of the engine holds
             wait(check_a_reply_spans_an_update(server, tmp_path / "weights-2"))
     finally:
         torch.distributed.destroy_process_group()
