@@ -19,7 +19,7 @@ def as_written(reply):
     return "".join(f"<tool_call>\n{json.dumps(call)}\n</tool_call>" for call in calls) or reply.text
 
 
-def train(hooks, folder, script, **config):
+def train(hooks, folder, script, task=0):
     """One step on a group of two, whose second member gives up. Gives the batch, what was sampled, and the log."""
     import torch
     import transformers
@@ -64,13 +64,17 @@ def train(hooks, folder, script, **config):
     hook = (
         {"rollout_func": hooks.rollout} if isinstance(hooks, ReplyHooks) else {"environment_factory": hooks.environment}
     )
-    arguments = trl.GRPOConfig(str(folder), learning_rate=1e-2, **settings | quiet | config)
-    data = hooks.dataset("train").select([0])
+    arguments = trl.GRPOConfig(str(folder), learning_rate=1e-2, **settings | quiet)
+    data = hooks.dataset("train").select([task])
     trainer = Watched(model, hooks.reward, arguments, data, processing_class=spell, **hook)
     trainer.train()
     (batch,) = batches
     masks = (batch["completion_mask"] * batch["tool_mask"]).tolist()
     trained = [list(compress(*pair)) for pair in zip(batch["completion_ids"].tolist(), masks, strict=True)]
+    if not script:  # a batch is in no fixed order, so replies are compared one by one
+        trained, sampled = (
+            [ids[at : at + 4] for ids in rows for at in range(0, len(ids), 4)] for rows in (trained, sampled)
+        )
     assert sorted(trained) == sorted(sampled)
     assert batch["prompt_ids"][0].tolist() == batch["prompt_ids"][1].tolist()
     moved = not torch.equal(before, model.lm_head.weight)
@@ -81,11 +85,12 @@ def train(hooks, folder, script, **config):
 @pytest.mark.parametrize("name", ENVS)
 @pytest.mark.parametrize(("kind", "actions"), [(ReplyHooks, "tags"), (ToolHooks, "tools")])
 def test_a_step_trains_on_the_sampled_tokens_alone(name, kind, actions, tmp_path):
-    prompt, replies = expert_replies(name, history="all", actions=actions)
+    plays = [expert_replies(name, task, history="all", actions=actions) for task in range(8)]
+    prompt, replies = shortest = min(plays, key=lambda play: len(play[1]))
     hooks = kind(name, data="builtin", rewards="outcome", options={"max_turns": len(replies) + (name == "math")})
     if name == "search":  # its prompt names the limit
         prompt = prompt.partition("turns in all")[2]
-    log = train(hooks, tmp_path, [*map(as_written, replies), "Done."])
+    log = train(hooks, tmp_path, [*map(as_written, replies), "Done."], plays.index(shortest))
     assert (log["reward"], log["success"], log["moved"]) == (5, 0.5, True)
     assert prompt in log["prompt"]
 
