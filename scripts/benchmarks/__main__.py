@@ -18,6 +18,7 @@ BENCHMARKS = (
     "search_quality",
     "search_large",
     "search_server",
+    "env_server",
     "export",
     "viewer",
     "train_step",

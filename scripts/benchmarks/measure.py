@@ -83,18 +83,25 @@ def peak_megabytes(code: str) -> float:
     return float(python(f"{code}\n{_PRINT_PEAK}").split()[-1])
 
 
-def ask_peer(name: str, requirements: list[str], request: Any) -> Any:
-    """Run `peers/NAME.py` in a venv of its own, which is made on first use."""
+def peer_python(name: str, requirements: list[str]) -> Path:
+    """The interpreter of a peer's own venv, which is made on first use."""
     venv = _PEERS / name
     if not (venv / "ready").exists():
         print(f"  installing {' '.join(requirements)} ...", flush=True)
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         subprocess.run([venv / "bin/python", "-m", "pip", "install", "--quiet", *requirements], check=True)
         (venv / "ready").touch()
-    script = Path(__file__).with_name("peers") / f"{name}.py"
-    done = subprocess.run(
-        [venv / "bin/python", "-P", script], input=json.dumps(request), capture_output=True, text=True
-    )
+    return venv / "bin/python"
+
+
+def ask_peer(name: str, requirements: list[str], request: Any) -> Any:
+    """Run `peers/NAME.py` in its venv."""
+    command: list[str | Path] = [
+        peer_python(name, requirements),
+        "-P",
+        Path(__file__).with_name("peers") / f"{name}.py",
+    ]
+    done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{name} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
