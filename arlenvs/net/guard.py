@@ -84,15 +84,18 @@ class Guard:
 
     async def _with_whole_body(self, receive: Receive, headers: dict[str, str]) -> Receive:
         limit, body = self._limits.body_bytes, bytearray()
-        declared = headers.get("content-length", "0")
+        size = int(headers.get("content-length", "0"))
         event: Event = {"more_body": True}
         try:
             async with asyncio.timeout(self._limits.body_seconds):
-                while event.get("more_body"):
-                    if int(declared) > limit or len(body := body + (event := await receive()).get("body", b"")) > limit:
-                        raise _RefusedError(413, f"A request may have {limit} bytes.")
+                while event.get("more_body") and size <= limit:
+                    event = await receive()
+                    body += event.get("body", b"")
+                    size = len(body)
         except TimeoutError:
             raise _RefusedError(408, "The request took too long to arrive.") from None
+        if size > limit:
+            raise _RefusedError(413, f"A request may have {limit} bytes.")
         if event["type"] != "http.request":
             raise _RefusedError(400, "The request was cut short.")
         waiting: list[Event] = [{"type": "http.request", "body": bytes(body)}]

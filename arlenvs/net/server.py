@@ -1,12 +1,14 @@
 """Running an app behind the guard."""
 
 import asyncio
+import logging
 import re
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import h11
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -23,7 +25,8 @@ def make_server(app: App, host: str, token: str | None, limits: Limits = _USUAL_
         raise OptionError(f"Other machines could reach {host}, so it needs a token: set ARLENVS_TOKEN.")
     if token is not None and not re.fullmatch(r"[\w~-]{8,}", token, re.ASCII):
         raise OptionError("A token has at least 8 letters, digits, '-' or '_', so that it can stand in a path.")
-    # No access log, which would hold the token, and no change to the process's logging.
+    logging.getLogger("uvicorn.error").addFilter(_is_about_the_server)
+    # No access log, which would hold the token, and no change to the process's log handlers.
     config = uvicorn.Config(
         Guard(app, token, limits),
         log_config=None,
@@ -59,24 +62,41 @@ def serve(
 
 
 def _with_deadline(seconds: float) -> type[asyncio.Protocol]:
-    """Uvicorn waits for ever for a request's headers, so a few silent clients could hold every connection."""
+    """Uvicorn waits for ever for a client to send its headers or read its answer, so a few could hold every place."""
 
     class Protocol(H11Protocol):
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
             self._watch(None)
 
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._next_look.cancel()
+            super().connection_lost(exc)
+
+        def send_400_response(self, msg: str) -> None:
+            """Uvicorn raises if a body turns out broken while the guard refuses it too, or in a HEAD request."""
+            if self.cycle:
+                self.cycle.disconnected = True
+            with suppress(h11.LocalProtocolError):
+                super().send_400_response(msg)
+            self.transport.close()
+
         def _watch(self, earlier: object) -> None:
-            waited_after = self.cycle or self  # the last request, or else the connection's start
-            is_waiting = self.cycle is None or self.cycle.response_complete
-            if self.transport.is_closing() or self.transport.get_protocol() is not self:
+            if self not in self.connections:  # it has become a WebSocket
                 return
-            if is_waiting and waited_after is earlier:
-                self.transport.close()
+            progress = self.cycle, (unsent := self.transport.get_write_buffer_size())
+            is_clients_turn = self.cycle is None or self.cycle.response_complete or unsent > 0
+            if is_clients_turn and progress == earlier:
+                self.transport.abort()  # close() would wait until all is read
             else:
-                self.loop.call_later(seconds, self._watch, waited_after if is_waiting else None)
+                self._next_look = self.loop.call_later(seconds, self._watch, progress if is_clients_turn else None)
 
     return Protocol
+
+
+def _is_about_the_server(record: logging.LogRecord) -> bool:
+    """For a client's mistake, uvicorn would print a traceback, or advice to install a package."""
+    return not str(record.msg).startswith(("Invalid UTF-8 sequence", "No supported WebSocket library"))
 
 
 def _allow_many_connections() -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from arlenvs.core.errors import BackendError
 from arlenvs.core.threads import run_io
@@ -19,6 +19,7 @@ LIMITS = guard.Limits(body_bytes=16 << 20, requests=1024)
 
 _LONGEST_RUN = 300
 _MOST_MEMORY_MB = 4096
+_MOST_FILES = 4096
 
 
 class _Call(BaseModel):
@@ -29,6 +30,14 @@ class _Call(BaseModel):
     stdin: str | None = None
     files: dict[str, str | None] = Field(default_factory=dict)
     fetch_files: list[str] = Field(default_factory=list)
+
+    @field_validator("files", "fetch_files", mode="before")
+    @classmethod
+    def _check_count(cls, value: Any) -> Any:
+        """First, since checking a million items would hold up every other request."""
+        if isinstance(value, dict | list) and len(value) > _MOST_FILES:
+            raise ValueError(f"a call may name {_MOST_FILES} files")
+        return value
 
     def run(self, sandbox: Sandbox) -> Result:
         if self.language != "python":

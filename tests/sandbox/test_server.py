@@ -37,6 +37,7 @@ def test_both_protocols(sandbox_url, code, fusion, run_status, return_code, arla
         b'{"code": "", "run_timeout": 1e9}',
         b'{"code": "", "files": {"/etc/x": ""}}',
         b'{"code": "", "files": {"a": "a"}}',
+        pytest.param(b'{"code": "", "fetch_files": [%s"a"]}' % (b'"a", ' * 4096), id="too many files"),
     ],
 )
 def test_a_bad_request_is_told_why(sandbox_url, body):

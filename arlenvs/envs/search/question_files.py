@@ -32,9 +32,8 @@ _ANSWER_KEYS = ("ground_truth", "target", "value", "aliases", "text")
 _TAG_COLUMNS = ("data_source", "type", "level")
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*)*\]")
-
-
 _GIVEN_KEYS = ("question", "answers", "tags")
+_MOST_NESTING = 16  # real files have 3 levels, and a few hundred would overflow the stack
 
 
 class Question(NamedTuple):
@@ -95,7 +94,10 @@ def given_question(options: Mapping[str, Any]) -> Task:
     question = Question(_text(options["question"], "question"), tuple(dict.fromkeys(_golds(options.get("answers")))))
     if not all(question):
         raise OptionError("A question of your own needs its text, and at least one gold in answers.")
-    return Task(f"given/{fingerprint(question)}", dict(options.get("tags") or {}), question)
+    tags = options.get("tags") or {}
+    if not isinstance(tags, Mapping) or any(isinstance(value, dict | list) for value in tags.values()):
+        raise OptionError('tags are names with a text each, as in {"data_source": "nq"}.')
+    return Task(f"given/{fingerprint(question)}", dict(tags), question)
 
 
 def _text(value: Any, column: str) -> str:
@@ -104,14 +106,16 @@ def _text(value: Any, column: str) -> str:
     return (text.rpartition("Question:")[2] if column == "prompt" else text).strip()
 
 
-def _golds(value: Any) -> list[str]:
+def _golds(value: Any, depth: int = 0) -> list[str]:
+    if depth > _MOST_NESTING:
+        return []
     value = value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, tuple) else value
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         value = _unpacked(value.strip())
     if isinstance(value, dict):
-        return [gold for key in _ANSWER_KEYS for gold in _golds(value.get(key))]
+        return [gold for key in _ANSWER_KEYS for gold in _golds(value.get(key), depth + 1)]
     items = value if isinstance(value, list) else [value]
-    nested = (_golds(item) if isinstance(item, list | dict) else [scalar(item)] for item in items)
+    nested = (_golds(item, depth + 1) if isinstance(item, list | dict) else [scalar(item)] for item in items)
     return [gold for golds in nested for gold in golds if gold]
 
 
