@@ -3,33 +3,22 @@
 import hashlib
 from collections.abc import Iterable
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import arlenvs
 from arlenvs import DataError, OptionError
-from arlenvs.rollout.tokens.hf import load_config
+from arlenvs.rollout.tokens.hf import load_config, model_fingerprint
 from arlenvs_train.batch import merges_turns
 from arlenvs_train.learner import device_of
 from arlenvs_train.models import load_tokenizer
 from arlenvs_train.recipe import Cloning, Recipe, Shared
 from arlenvs_train.rollouts import Environments
-from arlenvs_train.scoring import Split, options_for
+from arlenvs_train.scoring import Split, scored_on
 
 # These change no weights, but for rounding.
 _FREE = {"steps", "epochs", "device", "bf16", "gradient_checkpointing", "micro_batch_tokens", "sample_batch_tokens"}
-_FREE |= {
-    "save_every",
-    "keep_checkpoints",
-    "trackers",
-    "concurrency",
-    "retries",
-    "max_error_share",
-    "validation",
-    "test",
-}
-_FREE |= {"ray", "sampler", "vllm"}
-_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja")
+_FREE |= {"save_every", "keep_checkpoints", "trackers", "concurrency", "retries", "max_error_share"}
+_FREE |= {"validation", "test", "ray", "sampler", "vllm"}
 _BY_CONTENT = {"model", "env", "protocol", "rewards", "data"}
 
 
@@ -83,10 +72,11 @@ def _check_sizes(recipe: Recipe, max_tokens: int, rows_each: int) -> None:
 def _check_scoring(recipe: Recipe, split: Split) -> None:
     for entry in recipe.env if getattr(recipe, split) else ():
         try:
-            arlenvs.task_pool(entry.name, protocol=recipe.protocol, options=options_for(entry, split), chat=entry.chat)
+            name, options = scored_on(entry, split)
+            arlenvs.task_pool(name, protocol=recipe.protocol, options=options, chat=entry.chat)
         except (DataError, OptionError) as error:
             raise OptionError(
-                f"{error}\nSay what to score on, as env.{split}.split=NAME, or set {split}=null."
+                f"{error}\nSay what to score on, as env.{split}.split=NAME or .name=URL, or set {split}=null."
             ) from None
 
 
@@ -96,9 +86,7 @@ def identity(
     """Files count by their content, and no address is among it."""
     settings = stage.model_dump(mode="json", exclude=_FREE | _BY_CONTENT)
     settings["processor"] = sorted(settings["processor"].items())
-    folder = Path(str(stage.model))
-    files = sorted(file for file in folder.iterdir() if file.suffix in _MODEL_FILES) if folder.is_dir() else []
-    settings["model"] = _digest(map(_file_digest, files)) if files else str(stage.model)
+    settings["model"] = model_fingerprint(str(stage.model)) or str(stage.model)
     if not (isinstance(stage, Recipe) and environments):
         return settings | {"data": _digest(examples)}
     settings["rewards"] = [reward.settings() | {"role": reward.role} for reward in arlenvs.rewards.parse(stage.rewards)]
@@ -117,8 +105,3 @@ def _digest(items: Iterable[Any]) -> str:
     for item in items:
         digest.update(ascii(item).encode())
     return digest.hexdigest()[:16]
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -123,7 +123,7 @@ class EnvEntry(Settings):
     options: dict[str, Any] = Field(default_factory=dict)
     chat: dict[str, Any] = Field(default_factory=dict)
     task_file: str | None = None
-    # Options for scoring, such as other data or another split.
+    # Options for scoring, such as other data or another split, or the `name` of another server.
     validation: dict[str, Any] = Field(default_factory=dict)
     test: dict[str, Any] = Field(default_factory=dict)
 

@@ -79,18 +79,13 @@ class Environments:
             seeds = {"seed": recipe.seed, "sample": sample, "step": order.step}
             async with slots:
                 episode = await tried(partial(arlenvs.run_episode, chat, policy, order.task_id, **seeds))
-            return episode and await tried(partial(self._scored, episode, chat))
+            scored = partial(arlenvs.rewards.apply, self._rewards, env=chat.unwrapped, strict=True)
+            return episode and await tried(partial(scored, episode))
 
         first = order.number * recipe.group_size
         episodes = await asyncio.gather(*map(member, range(first, first + recipe.group_size)))
         finished = [episode for episode in episodes if episode]
         return Played(order, finished if len(finished) == len(episodes) else [], errors)
-
-    async def _scored(self, episode: Episode, chat: arlenvs.Chat) -> Episode:
-        scored = await arlenvs.rewards.apply(self._rewards, episode, chat.unwrapped)
-        for name in scored.roles.keys() - scored.turns[0].parts.keys() if scored.turns else ():
-            raise BackendError(f"The reward {name} gave no verdict on {episode.task_id}.")
-        return scored
 
 
 @lru_cache(16)

@@ -35,16 +35,10 @@ def score(recipe: Recipe, engine: Engine, split: Split, folder: Path, name: str,
     size = {"tasks": how.tasks, "samples": 1 if sampling.get("temperature") == 0 else how.samples}
     runs = []
     for entry, path in zip(recipe.env, run_paths(recipe, folder), strict=True):
-        setting: dict[str, Any] = {
-            "protocol": recipe.protocol,
-            "options": options_for(entry, split),
-            "chat": entry.chat,
-            **size,
-        }
+        env, options = scored_on(entry, split)
+        setting: dict[str, Any] = {"protocol": recipe.protocol, "options": options, "chat": entry.chat, **size}
         for _ in range(1 + recipe.retries):  # the same call plays the errors again
-            run = arlenvs.evaluate(
-                entry.name, policy, out=path, concurrency=recipe.concurrency, progress=False, **setting
-            )
+            run = arlenvs.evaluate(env, policy, out=path, concurrency=recipe.concurrency, progress=False, **setting)
             if not any(run.errors()) or run.summary()["complete"]:
                 break
         else:
@@ -54,9 +48,10 @@ def score(recipe: Recipe, engine: Engine, split: Split, folder: Path, name: str,
     return runs
 
 
-def options_for(entry: EnvEntry, split: Split) -> dict[str, Any]:
-    own: dict[str, Any] = getattr(entry, split)
-    return entry.all_options | {"split": split} | own
+def scored_on(entry: EnvEntry, split: Split) -> tuple[str, dict[str, Any]]:
+    """The environment and its options. A server has one split, so the name may be another's address."""
+    own = dict(getattr(entry, split))
+    return own.pop("name", entry.name), entry.all_options | {"split": split} | own
 
 
 def run_paths(recipe: Recipe, folder: Path) -> list[Path]:
@@ -64,7 +59,8 @@ def run_paths(recipe: Recipe, folder: Path) -> list[Path]:
 
 
 def labels(recipe: Recipe) -> list[str]:
-    names = ["".join(filter(str.isalnum, entry.name.rpartition("/")[2])).lower() for entry in recipe.env]
+    given = ("served" if "://" in entry.name else entry.name for entry in recipe.env)  # an address may hold a token
+    names = ["".join(filter(str.isalnum, name.rpartition("/")[2])).lower() for name in given]
     return [name if names.count(name) == 1 else f"{name}-{at}" for at, name in enumerate(names)]
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from arlenvs import rewards
 from arlenvs.core import registry
-from arlenvs.core.errors import BackendError, OptionError
+from arlenvs.core.errors import OptionError
 from arlenvs.core.options import Location, Settings
 from arlenvs.rollout.chat import Chat
 from arlenvs.rollout.episode import Episode
@@ -61,12 +61,10 @@ class Setup:
     async def total(self, episode: Episode, chat: Chat) -> float:
         """One number for an episode. Penalties that would stay on their turns join it, or they would be lost."""
         try:
-            scored = await rewards.apply(self.rewards, episode, chat.unwrapped)
+            scored = await rewards.apply(self.rewards, episode, chat.unwrapped, strict=True)
         finally:
             for reward in self.rewards:
                 await reward.aclose()
-        for name in scored.roles.keys() - scored.turns[0].parts.keys() if scored.turns else ():
-            raise BackendError(f"The reward {name} gave no verdict on {episode.task_id}.")
         return float(sum(scored.rewards("outcome", "return", "turn")))
 
     @property

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import Field, model_validator
 
 from arlenvs.core.env import Env
-from arlenvs.core.errors import OptionError
+from arlenvs.core.errors import BackendError, OptionError
 from arlenvs.core.options import Settings
 from arlenvs.rollout.episode import Episode, Role
 
@@ -64,9 +64,16 @@ class Reward(Settings):
         return (await self.part(episode, env)).values
 
 
-async def apply(rewards: Sequence[Reward], episode: Episode, env: Env[Any] | None = None) -> Episode:
-    """A copy of `episode` with each reward among its turns' `parts`. Shaping needs the environment."""
+async def apply(
+    rewards: Sequence[Reward], episode: Episode, env: Env[Any] | None = None, *, strict: bool = False
+) -> Episode:
+    """A copy of `episode` with each reward among its turns' `parts`. Shaping needs the environment.
+
+    A reward that gives no verdict is left out, or with `strict` raises `BackendError`.
+    """
     parts = {reward.name: await reward(episode, env) for reward in rewards}
+    if strict and (silent := [name for name, values in parts.items() if values is None]):
+        raise BackendError(f"The reward {silent[0]} gave no verdict on {episode.task_id}.")
     return with_parts(episode, {reward.name: reward.role for reward in rewards}, parts)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from arlenvs.core.errors import OptionError
 from arlenvs.core.hashing import stable_hash
@@ -22,6 +22,11 @@ from arlenvs.runs.scoring import score_with
 from arlenvs.runs.selection import Selection
 from arlenvs.runs.task_file import TaskFile
 from arlenvs.runs.writer import RunWriter
+
+
+class _Collecting(NamedTuple):
+    until_success: bool
+    token_budget: int | None
 
 
 def evaluate(
@@ -42,17 +47,16 @@ def evaluate(
     seed: int = 0,
     concurrency: int = 32,
     progress: bool = True,
-    default_split: str = "test",
-    until_success: bool = False,
-    token_budget: int | None = None,
+    _collecting: _Collecting | None = None,
 ) -> Run:
     """Play `policy` on one or more environments, as `arlenvs eval` does. It also works in a notebook.
 
     The same call resumes a run in `out`, and a higher `tasks` or `samples` extends it. Without `out`
     the run goes to a new temporary folder. `options` go to the environments and `chat` to `Chat`.
-    `where` maps a tag to the value, or list of values, to keep. The last three arguments are `collect`'s.
+    `where` maps a tag to the value, or list of values, to keep.
     """
-    check_counts(tasks=tasks, samples=samples, concurrency=concurrency, token_budget=token_budget)
+    check_counts(tasks=tasks, samples=samples, concurrency=concurrency)
+    default_split, (until_success, token_budget) = "train" if _collecting else "test", _collecting or (False, None)
     player, rules, chosen = as_policy(policy), Protocol.load(protocol), parse(rewards)
     env_ids = resolve_all(env if isinstance(env, list | tuple) else [env], rules)
     given = {key: value for key, value in (("data", data), ("split", split)) if value is not None}
@@ -77,18 +81,23 @@ def evaluate(
 
 
 def collect(
-    env: str | type | Sequence[str | type], policy: Any, *, until_success: int | None = None, **more: Any
+    env: str | type | Sequence[str | type],
+    policy: Any,
+    *,
+    until_success: int | None = None,
+    token_budget: int | None = None,
+    **more: Any,
 ) -> Run:
     """`evaluate` for making data: on the train split, with up to `until_success` tries of each task.
 
     With `token_budget`, no episode starts once the run has used that many prompt and reply tokens.
     """
+    check_counts(until_success=until_success, token_budget=token_budget)
     if until_success is not None:
-        check_counts(until_success=until_success)
         if more.get("samples", 1) != 1:
             raise OptionError("Give either samples or until_success: both say how often a task is played.")
-        more |= {"samples": until_success, "until_success": True}
-    return evaluate(env, policy, default_split="train", **more)
+        more["samples"] = until_success
+    return evaluate(env, policy, **more, _collecting=_Collecting(until_success is not None, token_budget))
 
 
 def check_counts(**counts: int | None) -> None:

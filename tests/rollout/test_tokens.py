@@ -123,6 +123,13 @@ def test_the_context_ends_an_episode_and_punishes_no_reply():
         assert (episode.stop_reason, [turn.format_valid for turn in episode.turns]) == ("context", [True] * turns)
 
 
+def test_a_stop_string_is_found_across_the_pieces_of_a_reply():
+    tokenizer = load("own")
+    first, second, rest = (tokenizer.tokenizer.encode(text) for text in ("<action>up</act", "ion>", " and more"))
+    assert tokenizer.reply_length(first, ["</action>"]) is None
+    assert tokenizer.reply_length(first + second + rest, ["</action>"]) == len(first + second)
+
+
 def test_text_cannot_spell_a_control_token():
     tokenizer = load("own")
     clean, attacked = (

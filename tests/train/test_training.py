@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 import subprocess
 
@@ -11,7 +12,7 @@ from arlenvs.envs.sokoban import SokobanEnv
 from arlenvs_train import clone, compare, train
 from arlenvs_train.algorithms import PRESETS
 
-from support import ROOT, cli, collect, read_jsonl, sokoban, wait_until, write_jsonl
+from support import ROOT, cli, collect, read_jsonl, serving, sokoban, wait_until, write_jsonl
 from trainer_support import TRAIN, command, saved, steps_of
 
 
@@ -294,6 +295,23 @@ def test_the_tiny_recipe_learns_in_its_short_form(tmp_path):
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["after"] > result["before"] + 0.05
     assert f"{result['after']:.1%} after" in done.stdout
+
+
+def test_served_environments_train_as_local_ones_and_leave_no_token(small, tmp_path):
+    how = {"validation": {"tasks": 4}, "env": [{"name": "sokoban", "data": "builtin"}] * 2}
+    arguments = "env", "sokoban", "--data", "builtin", "--protocol", "compact"
+    secret = {"env": os.environ | {"ARLENVS_TOKEN": "sesame0123456789"}}
+    with serving(*arguments, **secret) as url, serving(*arguments, "--split", "validation") as held_out:
+        served = {"name": url.rstrip("/").removesuffix("/sesame0123456789") + "/sesame0123456789"}
+        with pytest.raises(arlenvs.OptionError, match="name=URL, or set validation=null"):
+            train(small | how | {"env": served}, tmp_path / "served")
+        train(small | how | {"env": [served | {"validation": {"name": held_out}}] * 2}, tmp_path / "served")
+    train(small | how, tmp_path / "local")
+    assert [line["train/return"] for line in steps_of(tmp_path / "served")] == pytest.approx(
+        [line["train/return"] for line in steps_of(tmp_path / "local")]
+    )
+    for path in (tmp_path / "served").rglob("*"):
+        assert b"sesame" not in path.name.encode() + (path.read_bytes() if path.is_file() else b"")
 
 
 def test_the_trainer_names_no_environment():

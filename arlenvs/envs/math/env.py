@@ -1,13 +1,11 @@
 """Math with a code interpreter, as an environment."""
 
-import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from arlenvs.core.env import Env, Hook
+from arlenvs.core.env import Hook
 from arlenvs.core.options import Options
 from arlenvs.core.steps import Advice, Start, Step
 from arlenvs.core.tasks import Task
@@ -19,6 +17,7 @@ from arlenvs.envs.math.grader import MAX_ANSWER_CHARS, verdict
 from arlenvs.envs.math.latex import BOX, last_box
 from arlenvs.envs.math.problem_files import load_problems
 from arlenvs.envs.math.prompt import MathPrompt
+from arlenvs.envs.questions import Generated, QuestionEnv
 from arlenvs.sandbox import Limits, Result, open_sandbox
 
 _VOID = "The reply has neither a complete code block nor a boxed answer."
@@ -46,14 +45,13 @@ class State(NamedTuple):
     printed: str = ""  # the start of the last clean output, for the expert
 
 
-class MathEnv(Env[State]):
+class MathEnv(QuestionEnv[State]):
     """Solve a math problem by running Python, and box the answer."""
 
     options_type = MathOptions
     options: MathOptions
     prompt = MathPrompt
-    stands_in = reads_data = True
-    calls_tools = True
+    _generated = Generated(list(SPLIT_SIZES), builtin_tasks, "builtin-1")
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -61,29 +59,8 @@ class MathEnv(Env[State]):
         self.fixed_info = {"interpreter": kind if self.options.interpreter else "none"}
         self._sandbox = open_sandbox(self.options.sandbox) if self.options.interpreter else None
 
-    @cached_property
-    def _files(self) -> SplitFiles | None:
-        return None if self.data == "builtin" else split_files(locate("math", self.data)[0])
-
-    def _problems(self, split: str) -> TaskTable:
-        assert self._files
-        prefix = "problem/" if split == "all" else f"{split}/"
-        return load_problems(self._files[split], prefix, self.options.problem_column, self.options.answer_column)
-
     def default_max_turns(self) -> int:
         return 5
-
-    def list_splits(self) -> Sequence[str]:
-        return list(self._files or SPLIT_SIZES)
-
-    def load_tasks(self, split: str) -> Sequence[Task]:
-        return self._problems(split).tasks if self._files else builtin_tasks(split)
-
-    def skipped(self) -> Mapping[str, int]:
-        return self._problems(self.split).skipped if self._files else {}
-
-    def data_fingerprint(self) -> str:
-        return self._problems(self.split).fingerprint if self._files else "builtin-1"
 
     def start(self, task: Task) -> Start[State]:
         self._problem = task.data if self._files else builtin_problem(*task.data)
@@ -123,17 +100,8 @@ class MathEnv(Env[State]):
         clean = {"clean_call_share": len(state.blocks) / state.calls} if state.calls else {}
         return {"calls": state.calls, **clean, "timeouts": state.timeouts, "grader_timeouts": state.grader_timeouts}
 
-    def solve(self) -> list[str] | None:
-        if self.info.get("stop_reason") in ("done", "void"):
-            return [] if self.info["success"] else None
-        return [f"{BOX}{self._problem.gold}}}"]
-
-    def distance(self) -> float:
-        plan = self.solve()
-        return math.inf if plan is None else len(plan)
-
     def has(self, hook: Hook) -> bool:
-        return self._files is None and self.options.interpreter if hook == "expert" else super().has(hook)
+        return super().has(hook) and (self.options.interpreter or hook != "expert")
 
     def expert(self) -> Advice | None:
         info, state = self.info, self.state
@@ -145,6 +113,16 @@ class MathEnv(Env[State]):
             return Advice(f"{BOX}{state.printed.strip()}}}", f"The program printed {state.printed.strip()}.")
         ending = "print" if self.max_turns - info["turn"] > 1 else "final_answer"
         return Advice(f"```python\n{code}\n{ending}(answer)\n```", plan)
+
+    def _find_files(self) -> SplitFiles:
+        return split_files(locate("math", self.data)[0])
+
+    def _table(self, files: SplitFiles, split: str) -> TaskTable:
+        prefix = "problem/" if split == "all" else f"{split}/"
+        return load_problems(files[split], prefix, self.options.problem_column, self.options.answer_column)
+
+    def _winning_command(self) -> str:
+        return f"{BOX}{self._problem.gold}}}"
 
     def _run(self, state: State, code: str) -> tuple[Result, str]:
         assert self._sandbox

@@ -1,21 +1,20 @@
 """Question answering over a retriever, as an environment."""
 
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from arlenvs.core.env import Env, Hook
 from arlenvs.core.errors import OptionError
 from arlenvs.core.options import Location, Options
 from arlenvs.core.steps import Advice, Start, Step
 from arlenvs.core.tasks import Task
 from arlenvs.datasets.catalogue import Dataset, locate
 from arlenvs.datasets.task_tables import SplitFiles, TaskTable
+from arlenvs.envs.questions import Generated, QuestionEnv
 from arlenvs.envs.search.builtin import SPLIT_SIZES, VERSION, builtin_corpus, builtin_question, builtin_tasks
 from arlenvs.envs.search.expert import advise
 from arlenvs.envs.search.prompt import SearchPrompt
@@ -52,66 +51,21 @@ class State(NamedTuple):
     scores: Scores = Scores()
 
 
-class SearchEnv(Env[State]):
+class SearchEnv(QuestionEnv[State]):
     """Answer a question by searching a collection of passages."""
 
     options_type = SearchOptions
     options: SearchOptions
     prompt = SearchPrompt
-    stands_in = reads_data = True
-    calls_tools = True
+    _generated = Generated(list(SPLIT_SIZES), builtin_tasks, f"builtin-{VERSION}")
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.fixed_info = {"max_turns": self.max_turns}
         self._retriever = self._open_retriever()
 
-    @cached_property
-    def _location(self) -> tuple[Path, Dataset | None]:
-        return locate("search", self.data)
-
-    @cached_property
-    def _files(self) -> SplitFiles | None:
-        return None if self.data == "builtin" else question_files(self._location[0])
-
-    def _questions(self, split: str) -> TaskTable:
-        assert self._files
-        prefix, dataset = "question/" if split == "all" else f"{split}/", self._location[1]
-        columns = self.options.question_column, self.options.answer_column
-        return load_questions(self._files[split], prefix, dataset.name if dataset else None, *columns)
-
-    def _open_retriever(self) -> Retriever:
-        source, corpus = self.options.retriever, self.options.corpus
-        if source is None or (corpus is None and needs_corpus(source)):
-            corpus = corpus or self._own_corpus()
-        if source is None:
-            source, corpus = corpus, None
-        if source is None:
-            raise OptionError(
-                f"{self.data} has questions but no corpus. Set retriever to a corpus, an index or a server's URL. "
-                "Papers search wiki-18, which 'arlenvs data list' describes."
-            )
-        return open_retriever(source, corpus=corpus, encoder=self.options.encoder)
-
-    def _own_corpus(self) -> Any:
-        if self._files is None:
-            return builtin_corpus()
-        return named_corpus(self._location[0]) if self._location[0].is_dir() else None
-
     def default_max_turns(self) -> int:
         return 4
-
-    def list_splits(self) -> Sequence[str]:
-        return list(self._files or SPLIT_SIZES)
-
-    def load_tasks(self, split: str) -> Sequence[Task]:
-        return self._questions(split).tasks if self._files else builtin_tasks(split)
-
-    def skipped(self) -> Mapping[str, int]:
-        return self._questions(self.split).skipped if self._files else {}
-
-    def data_fingerprint(self) -> str:
-        return self._questions(self.split).fingerprint if self._files else f"builtin-{VERSION}"
 
     def rule_options(self) -> dict[str, Any]:
         is_own = self._files is None and self.options.retriever is None and self.options.corpus is None
@@ -137,21 +91,42 @@ class SearchEnv(Env[State]):
     def metrics(self) -> Mapping[str, float]:
         return self.state.scores._asdict() | {"searches": self.state.searches}
 
-    def solve(self) -> list[str] | None:
-        if self.info.get("stop_reason") == "done":
-            return [] if self.info["success"] else None
-        return [f"answer[{self._question.golds[0]}]"]
-
-    def distance(self) -> float:
-        plan = self.solve()
-        return math.inf if plan is None else len(plan)
-
-    def has(self, hook: Hook) -> bool:
-        return self._files is None if hook == "expert" else super().has(hook)
-
     def expert(self) -> Advice | None:
         can_play = self.has("expert") and "stop_reason" not in self.info
         return advise(self.info["instruction"], self.state.seen) if can_play else None
+
+    @cached_property
+    def _location(self) -> tuple[Path, Dataset | None]:
+        return locate("search", self.data)
+
+    def _find_files(self) -> SplitFiles:
+        return question_files(self._location[0])
+
+    def _table(self, files: SplitFiles, split: str) -> TaskTable:
+        prefix, dataset = "question/" if split == "all" else f"{split}/", self._location[1]
+        columns = self.options.question_column, self.options.answer_column
+        return load_questions(files[split], prefix, dataset.name if dataset else None, *columns)
+
+    def _winning_command(self) -> str:
+        return f"answer[{self._question.golds[0]}]"
+
+    def _open_retriever(self) -> Retriever:
+        source, corpus = self.options.retriever, self.options.corpus
+        if source is None or (corpus is None and needs_corpus(source)):
+            corpus = corpus or self._own_corpus()
+        if source is None:
+            source, corpus = corpus, None
+        if source is None:
+            raise OptionError(
+                f"{self.data} has questions but no corpus. Set retriever to a corpus, an index or a server's URL. "
+                "Papers search wiki-18, which 'arlenvs data list' describes."
+            )
+        return open_retriever(source, corpus=corpus, encoder=self.options.encoder)
+
+    def _own_corpus(self) -> Any:
+        if self._files is None:
+            return builtin_corpus()
+        return named_corpus(self._location[0]) if self._location[0].is_dir() else None
 
     def _search(self, state: State, query: str) -> Step[State]:
         if not 0 < len(query) <= MAX_QUERY_CHARS:

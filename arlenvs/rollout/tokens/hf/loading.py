@@ -46,13 +46,17 @@ def local_policy(model: str | Path, *, device: str | None = None, **sampling: An
     tokenizer = ChatTokenizer.load(source, vision=vision, template_options=learnt)
     where = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     loaded = load_model(source, torch.bfloat16 if where.type == "cuda" else torch.float32).to(where)
-    weights = _content_of(folder) if folder.is_dir() else ""
+    weights = model_fingerprint(source)
     return TokenPolicy(TransformersSampler(loaded, tokenizer), tokenizer, name=name, weights=weights, **sampling)
 
 
-def _content_of(folder: Path) -> str:
-    def digest(path: Path) -> bytes:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+def model_fingerprint(model: str) -> str:
+    """A name for the content of a model's folder. A model on the Hub has none."""
+    folder = Path(model)
+    files = sorted(path for path in folder.iterdir() if path.suffix in _CONTENT) if folder.is_dir() else []
+    return fingerprint(map(_digest, files)) if files else ""
 
-    return fingerprint(digest(path) for path in sorted(folder.iterdir()) if path.suffix in _CONTENT)
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
