@@ -1,7 +1,7 @@
 """Tables in any of the usual formats."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ class Row(NamedTuple):
     origin: str
     line: int  # in parquet, the row's number
     values: dict[str, Any]
+    separator: str = ""  # of a CSV file
 
     @property
     def where(self) -> str:
@@ -32,36 +33,36 @@ def read_table(path: str | Path) -> Iterator[dict[str, Any]]:
     return (row.values for row in read_rows(path))
 
 
-def read_rows(path: str | Path) -> Iterator[Row]:
-    """`read_table`, with the place of each row for messages."""
+def read_rows(path: str | Path, expected: Collection[str] = ()) -> Iterator[Row]:
+    """`read_table`, with the place of each row for messages. A CSV file's header is known by an `expected` column."""
     for file in open_files(path, is_table_name):
-        yield from rows_of(file)
+        yield from rows_of(file, expected)
 
 
-def rows_of(file: File) -> Iterator[Row]:
-    for line, values in _values_of(file):
+def rows_of(file: File, expected: Collection[str] = ()) -> Iterator[Row]:
+    for line, values, separator in _values_of(file, expected):
         if not isinstance(values, dict):
             raise DataError(f"{file.origin}, line {line}: a row must be an object, not {values!r:.40}.")
         named = {name.strip().lower(): value for name, value in values.items()}
         if len(named) < len(values):
             raise DataError(f"{file.origin}, line {line}: two columns differ only in case. Rename one.")
         if named:
-            yield Row(file.origin, line, named)
+            yield Row(file.origin, line, named, separator)
 
 
 def is_table_name(name: str) -> bool:
     return not Path(name).name.lower().startswith(_NOT_TABLES)
 
 
-def _values_of(file: File) -> Iterator[tuple[int, Any]]:
+def _values_of(file: File, expected: Collection[str]) -> Iterator[tuple[int, Any, str]]:
     head = file.head()
     if head.startswith(b"PAR1"):
-        return _parquet_rows(file)
+        return ((line, values, "") for line, values in _parquet_rows(file))
     if _JSON_START.match(head.translate(None, b"\0\xef\xbb\xbf\xff\xfe")):
-        return _unwrapped(json_rows(file.text(), file.origin))
+        return ((line, values, "") for line, values in _unwrapped(json_rows(file.text(), file.origin)))
     if file.is_binary():
         raise DataError(f"{file.origin} is not a JSONL, JSON, CSV, TSV or parquet file.")
-    return csv_rows(file.text(), file.origin)
+    return csv_rows(file.text(), file.origin, expected)
 
 
 def _unwrapped(rows: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from arlenvs.core.errors import DataError
 from arlenvs.core.tasks import Tasks
+from arlenvs.datasets.csv_rows import column_key
 from arlenvs.datasets.files import list_folder
 from arlenvs.datasets.tables import Row, is_table_name
 
@@ -37,9 +38,13 @@ def split_files(path: Path, names: list[str] | None = None) -> SplitFiles:
     return splits | {"all": tuple(path / name for name in names)}
 
 
+def column_names(chosen: str | None, usual: Iterable[str]) -> list[str]:
+    return [column_key(chosen)] if chosen else list(usual)
+
+
 def find_column(row: Row, role: str, chosen: str | None, usual: Iterable[str]) -> str:
-    columns = {re.sub(r"[\s-]", "_", name): name for name in row.values}
-    for name in (re.sub(r"[\s-]", "_", chosen.strip().lower()),) if chosen else usual:
+    columns = {column_key(name): name for name in row.values}
+    for name in column_names(chosen, usual):
         if name in columns:
             return columns[name]
     missing = f"no column {chosen!r}" if chosen else f"no {role} column with a usual name"

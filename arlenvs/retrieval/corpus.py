@@ -24,8 +24,9 @@ _LARGEST_DOCUMENT = 256 << 20
 
 
 class Corpus:
-    def __init__(self, location: str | Path) -> None:
-        self.path = corpus_path(location)
+    def __init__(self, location: str | Path, keep_empty: bool = False) -> None:
+        """Vectors that were made elsewhere have a row for each passage, so they need `keep_empty`."""
+        self.path, self._keep_empty = corpus_path(location), keep_empty
         self._names = _chosen_names(self.path) if self.path.is_dir() else [""]
 
     def fingerprint(self) -> str:
@@ -39,15 +40,22 @@ class Corpus:
         return folder.resolve().is_relative_to(own.resolve())
 
     def __iter__(self) -> Iterator[Passage]:
-        count = 0
+        count, empty, first_empty = 0, 0, ""
         for name in self._names:
             for file in open_files(self.path / name, _is_readable):
                 shown = PurePosixPath(name, file.name).as_posix() if name or file.name else self.path.name
-                for passage in _passages(file, shown):
-                    yield passage if passage.id else passage._replace(id=str(count))
+                for passage, row in _passages(file, shown):
+                    if self._keep_empty or passage.contents.strip('" \t\r\n'):
+                        yield passage if passage.id else passage._replace(id=str(count))
+                    else:
+                        empty, first_empty = empty + 1, first_empty or (row.where if row else file.origin)
                     count += 1
-        if not count:
-            raise DataError(f"{self.path} holds no passages. A corpus is a table, or text and Markdown files.")
+        if count == empty:
+            raise DataError(
+                f"{self.path} holds no passages with text. A corpus is a table, or text and Markdown files."
+            )
+        if empty:
+            warnings.warn(f"Empty passages are left out: {empty:,} of {count:,}, from {first_empty} on.", stacklevel=2)
 
 
 def named_corpus(folder: Path) -> Path | None:
@@ -75,14 +83,14 @@ def _is_readable(name: str) -> bool:
     return is_table_name(name) and bool(_DOCUMENT.search(name) or _TABLE.search(name) or "." not in Path(name).name)
 
 
-def _passages(file: File, name: str) -> Iterator[Passage]:
+def _passages(file: File, name: str) -> Iterator[tuple[Passage, Row | None]]:
     if _DOCUMENT.search(name) and not file.head().lstrip(b"\xef\xbb\xbf").startswith(b'{"'):
         if file.is_binary():
             raise DataError(f"{file.origin} is not a text file. Remove it from the corpus.")
         title = _DOCUMENT.sub("", PurePosixPath(name).name)
         pieces = cut(file.read_text(_LARGEST_DOCUMENT), title, has_headings=".t" not in name[-8:].lower())
-        return (Passage.titled(f"{name}#{number}", *piece) for number, piece in enumerate(pieces))
-    return map(_passage_of, rows_of(file))
+        return ((Passage.titled(f"{name}#{number}", *piece), None) for number, piece in enumerate(pieces))
+    return ((_passage_of(row), row) for row in rows_of(file, _TEXT_COLUMNS))
 
 
 def _passage_of(row: Row) -> Passage:

@@ -22,7 +22,8 @@ def cut(text: str, title: str, has_headings: bool) -> Iterator[tuple[str, str]]:
 
 
 def _sections(text: str, title: str) -> Iterator[tuple[str, str]]:
-    current, in_code = title, False
+    """A heading with nothing under it is its own text, unless it lives on in the titles that follow."""
+    current, words, is_top, in_code = title, "", False, False
     lines: list[str] = []
     for line in text.split("\n"):
         in_code ^= line.lstrip().startswith("```")
@@ -30,11 +31,11 @@ def _sections(text: str, title: str) -> Iterator[tuple[str, str]]:
         if heading is None:
             lines.append(line)
             continue
-        yield current, "\n".join(lines)
-        words = heading[2].rstrip("# \t")
-        title = words if heading[1] == "#" else title
-        current, lines = title if heading[1] == "#" else f"{title}: {words}", []
-    yield current, "\n".join(lines)
+        yield current, "\n".join(lines).strip() or ("" if is_top and heading[1] != "#" else words)
+        words, is_top = heading[2].rstrip("# \t"), heading[1] == "#"
+        title = words if is_top else title
+        current, lines = title if is_top else f"{title}: {words}", []
+    yield current, "\n".join(lines).strip() or words
 
 
 def _pieces(text: str, level: int) -> Iterator[str]:

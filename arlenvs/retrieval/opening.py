@@ -60,7 +60,7 @@ def _open(path: Path, corpus: Path | None, encoder: str | None, _stamps: object)
     if _is_faiss_file(path):
         if corpus is None:
             raise OptionError(f"{path} holds only vectors. Give the corpus that it was made from too.")
-        return Index(_cached(Corpus(corpus), None), encoder or DEFAULT_ENCODER, published=path)
+        return Index(_cached(Corpus(corpus, keep_empty=True), None), encoder or DEFAULT_ENCODER, published=path)
     is_index = (path / manifest.NAME).is_file()
     if not is_index and path.is_dir() and any(map(_is_faiss_file, path.iterdir())):
         warnings.warn(f"{path} is searched with BM25. To use its FAISS file, name that file.", stacklevel=2)

@@ -1,5 +1,6 @@
 """A protocol is one small file that makes a number comparable with a paper's."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from arlenvs.rollout.settings import ChatOptions, Sampling
 
 _SHIPPED = Path(__file__).with_name("protocols")
 _SECTIONS = ("options", "chat", "sampling")
+# Text from a web page has no-break spaces, which YAML takes for letters.
+_PASTED_SPACE = re.compile(r"(?:^|(?<=:))[ \xa0]+", re.MULTILINE)
 
 
 class PromptFile(Settings):
@@ -111,9 +114,21 @@ def shipped() -> list[str]:
     return ["default", *sorted(path.stem for path in _SHIPPED.glob("*.yaml"))]
 
 
+class _Loader(yaml.SafeLoader):
+    """PyYAML would keep the last of two equal keys without a word."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set[str]()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value} stands twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return node
+
+
 def _read(path: Path) -> _File:
     try:
-        content = yaml.safe_load(read_text(path))
+        content = yaml.load(_PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), read_text(path)), _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from arlenvs.core import registry
 from arlenvs.core.env import Env
 from arlenvs.core.errors import DataError
+from arlenvs.datasets.csv_rows import column_key
 from arlenvs.datasets.tables import Row, read_rows
 from arlenvs.datasets.writing import from_cell
 
@@ -16,7 +17,7 @@ class Listed(NamedTuple):
     fingerprints: set[tuple[str, str]]  # each with its split
 
     def indices(self, env: Env[Any]) -> list[int]:
-        if any(split == env.split and known != env.fingerprint for split, known in self.fingerprints):
+        if any(split.lower() == env.split.lower() and known != env.fingerprint for split, known in self.fingerprints):
             raise DataError(
                 f"{next(iter(self.ids.values()))}: these tasks were listed from other data or options, where their ids "
                 "meant other tasks. List them again, or remove the fingerprint column."
@@ -34,7 +35,7 @@ class TaskFile:
 
     def __init__(self, path: str | Path) -> None:
         self._path = path
-        self._rows = [(row.where, _cells(row)) for row in read_rows(path)]
+        self._rows = [(row.where, _cells(row)) for row in read_rows(path, ["task_id"])]
 
     def listed(self, env_id: str) -> Listed:
         rows = [(where, row) for where, row in self._rows if registry.is_called(env_id, row.get("env", env_id))]
@@ -43,13 +44,14 @@ class TaskFile:
         values = {key: {row[key] for _, row in rows if key in row} for key in ("data", "split")}
         if len(values["data"]) > 1:
             raise DataError(f"{self._path} lists tasks of more than one data set: {', '.join(sorted(values['data']))}.")
+        values["split"] = set({split.lower(): split for split in sorted(values["split"])}.values())
         options = {key: "all" if len(named) > 1 else named.pop() for key, named in values.items() if named}
         fingerprints = {(row["split"], row["fingerprint"]) for _, row in rows if {"split", "fingerprint"} <= row.keys()}
         return Listed({row["task_id"]: where for where, row in rows}, options, fingerprints)
 
 
 def _cells(row: Row) -> dict[str, str]:
-    values = {key.replace(" ", "_"): value for key, value in row.values.items()}
+    values = {column_key(key): value for key, value in row.values.items()}
     cells = {
         key: from_cell(str(values[key]).strip())
         for key in ("task_id", "env", "data", "split", "fingerprint")

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import tarfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -166,3 +167,41 @@ def test_hybrid_is_as_good_as_its_parts(reference, tmp_path):
     hybrid = build_index(data, tmp_path / "hybrid", "hybrid", ENCODER)
     dense = open_retriever(hybrid / "dense.faiss", corpus=data, encoder=ENCODER)
     assert recall(open_retriever(hybrid), data) >= max(recall(dense, data), recall(open_retriever(data), data))
+
+
+def test_a_heading_with_no_body_is_found(tmp_path):
+    (tmp_path / "a.md").write_text("# Kettles\n## Care\n\n### Scale\nUse vinegar.\n# Otters\n# Kettles sold out\n")
+    found = open_retriever(tmp_path).search("kettles otters", 10)
+    assert [(passage.title, passage.text) for passage in sorted(found)] == [
+        ("Kettles: Care", "Care"),
+        ("Kettles: Scale", "Use vinegar."),
+        ("Otters", "Otters"),
+        ("Kettles sold out", "Kettles sold out"),
+    ]
+
+
+def test_empty_passages_are_left_out_with_a_warning_and_the_others_keep_their_numbers(tmp_path):
+    rows = [{"text": "A ferry."}, {"text": None}, {"text": " "}, {"contents": '""\n'}, {"text": "An otter."}]
+    with pytest.warns(UserWarning, match=r"3 of 5, from .*c\.jsonl, line 2"):
+        index = build_index(write_jsonl(tmp_path / "c.jsonl", rows), tmp_path / "index")
+    assert json.loads((index / "index.json").read_text())["passages"] == 2
+    assert open_retriever(index).search("otter")[0].id == "4"
+    with pytest.raises(arlenvs.DataError, match="no passages with text"):
+        open_retriever(write_jsonl(tmp_path / "blank.jsonl", rows[1:4]))
+
+
+def test_published_vectors_keep_their_rows_beside_an_empty_passage(tmp_path, monkeypatch):
+    import faiss
+
+    texts, index = ["ferry", "", "otter"], faiss.IndexFlatIP(3)
+
+    def encode(wanted):
+        return np.eye(3, dtype=np.float32)[[texts.index(text) for text in wanted]]
+
+    monkeypatch.setattr(
+        "arlenvs.retrieval.index.load_encoder", lambda name: SimpleNamespace(name=name, queries=encode, passages=encode)
+    )
+    index.add(encode(texts))
+    faiss.write_index(index, str(tmp_path / "v.faiss"))
+    corpus = write_jsonl(tmp_path / "c.jsonl", [{"text": text} for text in texts])
+    assert open_retriever(tmp_path / "v.faiss", corpus=corpus).search("otter")[0].text == "otter"

@@ -104,6 +104,7 @@ def test_an_unreachable_prompt_file_says_how_to_supply_it(offline):
     [
         ("chta: {}", "Did you mean 'chat'"),
         ("chat: {history: 2\nname: x", "line 2"),
+        ("chat: {history: 2}\nchat: {think: required}", "line 2.*chat stands twice"),
         ("- a list", "not a protocol"),
         ("format: 2", "format"),
         ("sampling: {temprature: 1}", "Did you mean 'temperature'"),

@@ -5,12 +5,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from arlenvs.core.errors import DataError
 from arlenvs.core.hashing import fingerprint
 from arlenvs.core.shared import shared
 from arlenvs.core.tasks import Tasks
 from arlenvs.datasets.files import stamp
 from arlenvs.datasets.tables import read_rows
-from arlenvs.datasets.task_tables import TaskTable, find_column, scalar, tags_of, user_text
+from arlenvs.datasets.task_tables import TaskTable, column_names, find_column, scalar, tags_of, user_text
 from arlenvs.envs.math.latex import BOX, last_box
 
 _PROBLEM_COLUMNS = ("problem", "question", "prompt", "query", "input")
@@ -26,6 +27,7 @@ _ANSWER_COLUMNS = (
     "solution",
 )
 _TAG_COLUMNS = ("subject", "type", "level", "data_source")
+_NUMBER_WITH_COMMA = re.compile(r"[-+\u2212]?\d[\d.\s]*,\d+(?:[eE][-+]?\d+|\s?%)?")
 
 
 class Problem(NamedTuple):
@@ -47,12 +49,18 @@ def _load_problems(
     skipped: Counter[str] = Counter()
     for file in files:
         columns = None
-        for row in read_rows(file):
+        for row in read_rows(file, column_names(problem_column, _PROBLEM_COLUMNS)):
             columns = columns or (
                 find_column(row, "problem", problem_column, _PROBLEM_COLUMNS),
                 find_column(row, "answer", answer_column, _ANSWER_COLUMNS),
             )
             problem = Problem(_text(row.values.get(columns[0])), _gold(row.values.get(columns[1]), columns[1]))
+            # Spreadsheets separate with semicolons in the countries where the comma is the decimal mark.
+            if row.separator == ";" and _NUMBER_WITH_COMMA.fullmatch(problem.gold):
+                raise DataError(
+                    f"{row.where}: the comma in the answer {problem.gold!r:.40} may be a decimal mark. "
+                    "Write a number as 1234.5, and a list as 1, 2."
+                )
             if not all(problem) or problem in tags:
                 skipped["repeated row" if all(problem) else "empty gold" if problem.text else "empty problem"] += 1
             else:

@@ -18,6 +18,7 @@ from arlenvs.datasets.tables import read_rows
 from arlenvs.datasets.task_tables import (
     SplitFiles,
     TaskTable,
+    column_names,
     find_column,
     scalar,
     split_files,
@@ -71,7 +72,7 @@ def _load(
     in_folders = len({file.parent for file in files}) > 1  # as FlashRAG lays its sets out
     for file in files:
         columns, name = None, file.parent.name if in_folders else source
-        for row in read_rows(file):
+        for row in read_rows(file, column_names(question_column, _QUESTION_COLUMNS)):
             columns = columns or (
                 find_column(row, "question", question_column, _QUESTION_COLUMNS),
                 find_column(row, "answer", answer_column, _ANSWER_COLUMNS),
