@@ -34,5 +34,21 @@ services:
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
 
+  # ENV is an environment's name, and DATA a catalogue name. Math's code runs in this container, under Landlock.
+  env:
+    build: {context: .., dockerfile: sandboxes/server.Dockerfile, args: {EXTRAS: "serve,data"}}
+    command: [env, "${ENV:-sokoban}", --data, "${DATA:-builtin}", --split, "${SPLIT:-train}", --host, 0.0.0.0, --port, "8001"]
+    environment:
+      ARLENVS_TOKEN: ${ARLENVS_TOKEN:?set a token}
+      ARLENVS_HOME: /var/tmp/arlenvs
+    volumes: ["cache:/var/tmp"]
+    ports: ["127.0.0.1:8001:8001"]
+    init: true
+    read_only: true
+    tmpfs: ["/tmp:size=2g"]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+
 volumes:
   cache: {}

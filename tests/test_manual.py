@@ -1,26 +1,61 @@
+"""The manual's examples run, but for those that need a model's address, a download or a long time."""
+
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
-from support import ROOT, cli
+from support import ROOT, cli, python_of, serving
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "data/README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "data/README.md"]
+SERVER = "http://127.0.0.1:8000"
+COMMAND = r"(?:^|\| `)arlenvs ((?:eval|play|list|collect|export|branch|tasks|replay|score|check) [^`\n#]*)"
+
+
+def programs():
+    for page in PAGES:
+        for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL), 1):
+            marks = [pytest.mark.slow] if re.search("HuggingFaceTB|openenv|skyrl_gym", code) else []
+            yield pytest.param(code, id=f"{page.stem}-{number}", marks=marks)
+
+
+def sessions():
+    for page in PAGES:
+        commands = re.findall(COMMAND, page.read_text(), re.MULTILINE)
+        if runnable := [command for command in commands if not re.search("--model|official|PATH|URL|ENV", command)]:
+            yield pytest.param(runnable, id=page.stem)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    shutil.copy(ROOT / "examples/guess.py", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("code", list(programs()))
+def test_a_program_runs(code, folder):
+    python = python_of("ARLENVS_PEER_VENVS", "openenv") if re.search("openenv|skyrl_gym", code) else [sys.executable]
+    with serving("env", "sokoban", "--data", "builtin") if SERVER in code else nullcontext(SERVER) as url:
+        done = subprocess.run([*python, "-c", code.replace(SERVER, url)], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("commands", list(sessions()))
+def test_the_commands_of_a_page_run_in_order(commands, folder):
+    for command in commands:
+        cli(*shlex.split(command), cwd=folder, input="")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_examples_run_and_links_lead_somewhere(page, tmp_path):
-    text = page.read_text()
-    shutil.copytree(ROOT / "data", tmp_path / "data")
-    shutil.copy(ROOT / "examples/guess.py", tmp_path)
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
-    for command in re.findall(
-        r"(?:^|\| `)arlenvs ((?:eval|play|list|collect|export|branch|tasks|replay|score) [^`\n#]*)", text, re.MULTILINE
-    ):
-        if not re.search("--model|official|PATH|URL", command):
-            cli(*shlex.split(command), cwd=tmp_path, input="")
-    assert [link for link in re.findall(r"\]\((?!https:)([^)#]+)", text) if not (page.parent / link).exists()] == []
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], file

@@ -37,3 +37,25 @@ def test_a_format_1_snapshot_continues(stored):
 def test_a_format_1_index_opens():
     found = open_retriever(FIXTURES / "index-format-1").search("Where does a ferry carry slate?")
     assert found[0].id == "2"
+
+
+def test_a_format_1_run_of_every_environment_keeps_its_rewards_replays_and_extends(tmp_path):
+    folder = shutil.copytree(FIXTURES / "scored-run-format-1", tmp_path / "run")
+    assert [episode.total for episode in arlenvs.Run(folder).episodes()] == [10] * 5
+    assert arlenvs.replay(folder)["confirmed"]
+    run = arlenvs.evaluate("all", "expert", data="builtin", tasks=2, rewards=["outcome", "invalid"], out=folder)
+    assert [episode.total for episode in run.episodes()] == [10] * 10
+
+
+def test_a_format_1_training_folder_loads_its_checkpoint_and_trains_on(tmp_path, monkeypatch):
+    from safetensors.torch import load_file
+
+    from arlenvs_train import train
+
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "training-format-1", tmp_path / "sample"))
+    stored, start = (load_file(f"{model}/model.safetensors") for model in ("run/model", "start"))
+    shutil.rmtree("run/model")  # so that the weights must come from the checkpoint
+    again = load_file(f"{train('recipe.yaml', 'run')['model']}/model.safetensors")
+    assert [all(again[name].equal(other[name]) for name in again) for other in (stored, start)] == [True, False]
+    train("recipe.yaml", "run", {"steps": 3})
+    assert [line["step"] for line in read_jsonl("run/metrics.jsonl")] == [0, 1, 2, 3]

@@ -20,7 +20,7 @@ class _Shaping(Reward):
     needs_env = True
 
     @abstractmethod
-    def shape(self, episode: Episode, found: Distances, max_turns: int) -> list[float]: ...
+    def _shape(self, episode: Episode, found: Distances, max_turns: int) -> list[float]: ...
 
     def check(self, env: Env[Any] | None) -> None:
         if env is None:
@@ -32,27 +32,27 @@ class _Shaping(Reward):
         assert env is not None
         found = await (run_io if env.blocks else run_cpu)(partial(distances, env, episode))
         unknown = found.count(None)
-        return Part(self.shape(episode, found, env.max_turns), {"unknown_distances": unknown} if unknown else {})
+        return Part(self._shape(episode, found, env.max_turns), {"unknown_distances": unknown} if unknown else {})
 
 
 class Progress(_Shaping):
     """Pays for each new least distance. Nothing is taken back, and no ground is paid for twice."""
 
-    def shape(self, episode: Episode, found: Distances, max_turns: int) -> list[float]:
+    def _shape(self, episode: Episode, found: Distances, max_turns: int) -> list[float]:
         return [before - after for before, after in pairwise(accumulate(_potentials(found), min))]
 
 
 class Lyapunov(_Shaping):
     """Pays each decrease of V and charges each increase. V keeps its value at the end, so a group can see it."""
 
-    def shape(self, episode: Episode, found: Distances, max_turns: int) -> list[float]:
+    def _shape(self, episode: Episode, found: Distances, max_turns: int) -> list[float]:
         return [before - after for before, after in pairwise(_potentials(found))]
 
 
 class Barrier(_Shaping):
     """Charges the share of the turn limit that is spent where the task can no longer be won in time."""
 
-    def shape(self, episode: Episode, found: Distances, max_turns: int) -> list[float]:
+    def _shape(self, episode: Episode, found: Distances, max_turns: int) -> list[float]:
         # A solver's plan may be longer than the shortest, and a win proves that no state was too far.
         doomed = [
             not episode.success and distance is not None and distance > max_turns - played

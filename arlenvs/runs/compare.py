@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arlenvs.runs.run import Run, as_run
+from arlenvs.runs.run import Run, as_run, read_tallies
 from arlenvs.runs.statistics import Floats, Keys, mean_difference
 from arlenvs.runs.summary import OUTCOMES
 from arlenvs.runs.tally import Tally
@@ -14,7 +14,7 @@ from arlenvs.runs.tally import Tally
 def compare(first: Run | str | Path, second: Run | str | Path) -> dict[str, Any]:
     """`second` minus `first`, task by task, for each environment in which they share tasks."""
     one, other = as_run(first), as_run(second)
-    tallies = [run.tallies(lambda place: None) for run in (one, other)]
+    tallies = [read_tallies(run, lambda place: None) for run in (one, other)]
     environments, warnings = {}, []
     for env_id, ours in one.manifest.environments.items():
         theirs = other.manifest.environments.get(env_id)

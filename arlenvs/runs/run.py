@@ -36,7 +36,8 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What `arlenvs report --json` prints, computed from the episodes as they are now."""
         damaged: list[str] = []
-        return summarise(self.manifest, self.tallies(damaged.append), damaged, self.reward_summary(damaged.append))
+        tallies, rewards = self._summary_parts(damaged.append)
+        return summarise(self.manifest, tallies, damaged, rewards)
 
     def episodes(self, damaged: Callable[[str], None] = warn_damaged) -> Iterator[Episode]:
         """The finished episodes with their reward parts, as they finished. `damaged` hears of each line skipped."""
@@ -47,19 +48,8 @@ class Run:
         """Every try that ended in an error, even if the episode was finished later."""
         return self._read("errors.jsonl", warn_damaged)
 
-    def reward_summary(self, damaged: Callable[[str], None] = lambda place: None) -> dict[str, Any]:
-        with closing(Parts(self.path, self.manifest, damaged)) as parts:
-            return parts.summary()
-
-    def tallies(self, damaged: Callable[[str], None]) -> dict[str, Tally]:
-        tallies = {env_id: Tally() for env_id in self.manifest.environments}
-        for name, add in (("episodes.jsonl", Tally.add), ("errors.jsonl", Tally.add_error)):
-            for place, record in read_lines(self.path / name, damaged):
-                try:
-                    add(tallies[record["env"]], record)
-                except _NOT_AN_EPISODE:
-                    damaged(place)
-        return tallies
+    def _summary_parts(self, damaged: Callable[[str], None]) -> tuple[dict[str, Tally], dict[str, Any]]:
+        return read_tallies(self, damaged), summarise_rewards(self, damaged)
 
     def _read(self, name: str, damaged: Callable[[str], None], once: bool = False) -> Iterator[Episode]:
         seen, is_growing = KeySet(), (self.path / "live.json").exists()
@@ -88,6 +78,22 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+
+def read_tallies(run: Run, damaged: Callable[[str], None]) -> dict[str, Tally]:
+    tallies = {env_id: Tally() for env_id in run.manifest.environments}
+    for name, add in (("episodes.jsonl", Tally.add), ("errors.jsonl", Tally.add_error)):
+        for place, record in read_lines(run.path / name, damaged):
+            try:
+                add(tallies[record["env"]], record)
+            except _NOT_AN_EPISODE:
+                damaged(place)
+    return tallies
+
+
+def summarise_rewards(run: Run, damaged: Callable[[str], None] = lambda place: None) -> dict[str, Any]:
+    with closing(Parts(run.path, run.manifest, damaged)) as parts:
+        return parts.summary()
 
 
 def _is_whole(episode: Episode) -> bool:

@@ -14,7 +14,7 @@ from arlenvs.core.errors import DataError, OptionError, unknown
 from arlenvs.core.hashing import stable_hash
 from arlenvs.datasets.writing import JSON, Columns, Row, check_target, write_table
 from arlenvs.runs.rebuild import rebuild_env
-from arlenvs.runs.run import Run, as_run, warn_damaged
+from arlenvs.runs.run import Run, as_run, read_tallies, warn_damaged
 
 _FORMATS = ("plain", "verl", "skyrl")
 _TASK: dict[str, Any] = {"env": str, "data": str, "split": str, "fingerprint": str, "task_id": str, "index": int}
@@ -96,7 +96,7 @@ def _rows(env: Env[Any]) -> Iterator[dict[str, Any]]:
 
 
 def _with_pass_rates(rows: Iterator[dict[str, Any]], run: Run, env_id: str) -> Iterator[dict[str, Any]]:
-    tally = run.tallies(warn_damaged)[env_id]
+    tally = read_tallies(run, warn_damaged)[env_id]
     keys, task_of, tries = np.unique(tally.tasks, return_inverse=True, return_counts=True)
     wins = np.bincount(task_of, tally.outcome("success"))
     results = {int(key): (int(n), float(won / n)) for key, n, won in zip(keys, tries, wins, strict=True)}

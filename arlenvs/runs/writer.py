@@ -15,7 +15,7 @@ from arlenvs.datasets.atomic import write_atomically
 from arlenvs.rollout.episode import Episode
 from arlenvs.rollout.pictures import PNG_URL
 from arlenvs.runs.manifest import Manifest
-from arlenvs.runs.run import Run
+from arlenvs.runs.run import Run, read_tallies, summarise_rewards
 from arlenvs.runs.storage import LineLog, forms_of, write_json
 from arlenvs.runs.summary import planned_episodes, summarise
 
@@ -28,7 +28,7 @@ class RunWriter:
         write_json(folder / "run.json", self.manifest.model_dump())
         self._errors = cleanup.enter_context(closing(LineLog(folder / "errors.jsonl")))
         self._damaged: list[str] = []
-        self.tallies = Run(folder).tallies(self._damaged.append)
+        self.tallies = read_tallies(Run(folder), self._damaged.append)
         self.write_summary()
 
     def add(self, episode: Episode) -> None:
@@ -49,7 +49,7 @@ class RunWriter:
         return sum(planned_episodes(self.manifest, records[env_id], tally) for env_id, tally in self.tallies.items())
 
     def summary(self) -> dict[str, Any]:
-        return summarise(self.manifest, self.tallies, self._damaged, Run(self._folder).reward_summary())
+        return summarise(self.manifest, self.tallies, self._damaged, summarise_rewards(Run(self._folder)))
 
     def write_summary(self) -> None:
         with writing_to(self._folder):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from arlenvs.runs.run import Run
+from arlenvs.runs.run import Run, summarise_rewards
 from arlenvs.runs.tally import Tally
 from arlenvs.viewer.folders import NotFoundError, Stamp, stamp
 from arlenvs.viewer.tail import Line, Tail
@@ -82,15 +82,12 @@ class Index(Run):
         for tail in self._tails:
             tail.advance()
 
-    def tallies(self, damaged: Callable[[str], None]) -> dict[str, Tally]:
-        episodes, errors, _ = self._tails  # `reward_summary` reports the damage in the last
+    def _summary_parts(self, damaged: Callable[[str], None]) -> tuple[dict[str, Tally], Json]:
+        episodes, errors, _ = self._tails  # `summarise_rewards` reports the damage in the last
         for place in (*episodes.damaged, *errors.damaged):
             damaged(place)
-        return self._tallies
-
-    def reward_summary(self, damaged: Callable[[str], None] = lambda place: None) -> Json:
         # Without the folder's path, since a report is shared.
-        return super().reward_summary(lambda place: damaged(place.removeprefix(f"{self.path}{os.sep}")))
+        return self._tallies, summarise_rewards(self, lambda place: damaged(place.removeprefix(f"{self.path}{os.sep}")))
 
     def summary(self) -> Json:
         started = time.monotonic()

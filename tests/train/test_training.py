@@ -302,7 +302,7 @@ def test_served_environments_train_as_local_ones_and_leave_no_token(small, tmp_p
     arguments = "env", "sokoban", "--data", "builtin", "--protocol", "compact"
     secret = {"env": os.environ | {"ARLENVS_TOKEN": "sesame0123456789"}}
     with serving(*arguments, **secret) as url, serving(*arguments, "--split", "validation") as held_out:
-        served = {"name": url.rstrip("/").removesuffix("/sesame0123456789") + "/sesame0123456789"}
+        served = {"name": url.replace("$ARLENVS_TOKEN", "sesame0123456789")}
         with pytest.raises(arlenvs.OptionError, match="name=URL, or set validation=null"):
             train(small | how | {"env": served}, tmp_path / "served")
         train(small | how | {"env": [served | {"validation": {"name": held_out}}] * 2}, tmp_path / "served")
