@@ -56,8 +56,8 @@ SERVERS = {
 
 
 @contextmanager
-def running(app, limits, *routes):
-    server = make_server(app, "127.0.0.1", None, replace(limits, body_seconds=DEADLINE))
+def running(app, limits, *routes, deadline=DEADLINE):
+    server = make_server(app, "127.0.0.1", None, replace(limits, body_seconds=deadline))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
@@ -70,15 +70,23 @@ def running(app, limits, *routes):
 
 @pytest.fixture(scope="module", params=SERVERS)
 def started(request):
-    with running(*SERVERS[request.param]()) as served:
-        yield served
+    """Twice, so that the short deadline cannot cut off a good request on a busy machine."""
+    parts = SERVERS[request.param]()
+    with running(*parts) as hasty, running(*parts, deadline=30) as usual:
+        yield hasty, usual
+
+
+@pytest.fixture
+def hasty(started, served):
+    return started[0]
 
 
 @pytest.fixture
 def served(started, caplog):
-    yield started
-    assert statuses(started, head("GET", started.get, "connection: close")) == [200]
-    wait_until(lambda: not started.server.server_state.tasks, PATIENCE)
+    yield started[1]
+    for one in started:
+        wait_until(lambda one=one: statuses(one, head("GET", one.get, "connection: close")) == [200], PATIENCE)
+        wait_until(lambda one=one: not one.server.server_state.tasks, PATIENCE)
     records = [*caplog.get_records("call"), *caplog.records]
     assert [record.exc_text or record.getMessage() for record in records if record.levelno >= logging.ERROR] == []
 
@@ -146,7 +154,8 @@ MALFORMED = {
 
 
 @pytest.mark.parametrize("fault", MALFORMED)
-def test_a_malformed_request_is_refused(served, fault):
+def test_a_malformed_request_is_refused(served, monkeypatch, fault):
+    monkeypatch.setattr("arlenvs.net.guard._LINGER_SECONDS", 0.05)
     assert {status // 100 for status in statuses(served, MALFORMED[fault](served))} <= {4}
 
 
@@ -161,14 +170,15 @@ def test_a_malformed_request_is_refused(served, fault):
     ],
     ids=["silence", "endless headers", "a body that trickles", "chunks that trickle", "a second request that stalls"],
 )
-def test_a_slow_request_is_cut_off(served, request_start, trickle, expected):
-    assert statuses(served, request_start, trickle) == expected
+def test_a_slow_request_is_cut_off(hasty, request_start, trickle, expected):
+    assert statuses(hasty, request_start, trickle) == expected
 
 
 def test_a_bad_body_is_refused(served):
     fields = ("code", "query", "index")
     values = ("NaN", "-Infinity", "1e999", "9" * 5000, "[]", '{"\\ud800": 1}', "[" * 900 + "]" * 900)
     bodies = [b"", b"{", b"\xff\xfe\xfd", b'{"code": "\xff"}', b"null", b"[]", b"[" * 100_000, b'{"a":' * 20_000]
+    bodies.append(b" " * (served.limits.body_bytes + 1))
     bodies += [json.dumps(dict.fromkeys(fields)).replace("null", value) for value in values]
     bodies += [
         json.dumps({"code": "", "query": "", "run_timeout": value, "topk": value}) for value in (float("nan"), -1)
@@ -198,18 +208,18 @@ def test_a_bad_frame_closes_its_socket(served, frame):
 
 
 @pytest.mark.parametrize("started", ["viewer"], indirect=True)
-def test_a_client_that_never_reads_loses_its_place(served):
-    with connect(served) as connection:
+def test_a_client_that_never_reads_loses_its_place(hasty):
+    with connect(hasty) as connection:
         connection.sendall(head("GET", "/static/style.css") * 2000)
         assert connection.recv(12) == b"HTTP/1.1 200"
-        wait_until(lambda: not served.server.server_state.connections, PATIENCE)
+        wait_until(lambda: not hasty.server.server_state.connections, PATIENCE)
         assert received(connection).count(b"HTTP/1.1 200") < 1999
 
 
 @pytest.mark.parametrize("started", ["sandbox"], indirect=True)
-def test_slow_work_is_not_taken_for_a_slow_client(served):
+def test_slow_work_is_not_taken_for_a_slow_client(hasty):
     body = json.dumps({"code": f"import time; time.sleep({4 * DEADLINE})"}).encode()
-    assert statuses(served, head("POST", served.post, f"content-length: {len(body)}") + body) == [200]
+    assert statuses(hasty, head("POST", hasty.post, f"content-length: {len(body)}") + body) == [200]
 
 
 def test_a_session_refuses_a_question_of_the_wrong_types():

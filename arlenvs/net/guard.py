@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import ipaddress
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,6 +13,8 @@ Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 App = Callable[[Event, Receive, Send], Awaitable[None]]
+
+_LINGER_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +48,19 @@ class Guard:
         try:
             scope = self._admit(scope, headers)
             receive = await self._with_whole_body(receive, headers)
-        except _RefusedError as refusal:
-            await _answer(send, "http", refusal)
+        except _RefusedError as error:
+            refusal = error
         else:
-            await self._app(scope, receive, send)
+            return await self._app(scope, receive, send)
         finally:
             self._active -= 1
+        await _answer(send, "http", refusal, more_body=True)
+        # Closing on a client that is still sending resets the connection, and it would never see the reason.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(self._limits.body_seconds, _LINGER_SECONDS)):
+                while (await receive()).get("more_body"):
+                    pass
+        return await send({"type": "http.response.body"})
 
     async def _socket(self, scope: Event, headers: dict[str, str], receive: Receive, send: Send) -> None:
         """It is no request in progress: the app limits its own sessions."""
@@ -124,8 +134,14 @@ def _same(given: str, token: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), token.encode())
 
 
-async def _answer(send: Send, kind: str, refusal: _RefusedError) -> None:
+async def _answer(send: Send, kind: str, refusal: _RefusedError, more_body: bool = False) -> None:
     retry = [(b"retry-after", b"1")] * (refusal.status == 503)
-    headers = [(b"content-type", b"text/plain"), (b"connection", b"close"), *retry]
+    body = refusal.reason.encode()
+    headers = [
+        (b"content-type", b"text/plain"),
+        (b"content-length", b"%d" % len(body)),
+        (b"connection", b"close"),
+        *retry,
+    ]
     await send({"type": f"{kind}.response.start", "status": refusal.status, "headers": headers})
-    await send({"type": f"{kind}.response.body", "body": refusal.reason.encode()})
+    await send({"type": f"{kind}.response.body", "body": body, "more_body": more_body})
