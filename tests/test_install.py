@@ -1,30 +1,86 @@
+"""Installs into empty venvs, outside the checkout."""
+
 import json
+import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
+from docker_daemon import docker_client  # noqa: F401
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 UV = Path(sys.executable).with_name("uv")
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+WINS = "arlenvs eval {} --data builtin --policy expert --tasks 2 --json | grep '\"complete\": true'"
+USES = {
+    "data": "arlenvs tasks sokoban --out tasks.parquet; " + WINS.format("sokoban --task-file tasks.parquet"),
+    "serve": """coproc arlenvs serve env sokoban --reveal --port 0; trap "kill $COPROC_PID" EXIT
+        read -ra said <&"${COPROC[0]}"; """
+    + WINS.format("${said[-1]} --split train"),
+    "browser": WINS.format("webshop -o browser=true"),
+    "docker": WINS.format("math -o sandbox=docker"),
+    "dense": """arlenvs index data/search/corpus.jsonl --kind hybrid --encoder intfloat/e5-small-v2 --out index
+        arlenvs eval search --data data/search -o retriever=index --policy random""",
+    "train": """arlenvs-train compare tiny-sokoban stages.0.sft.expert_tasks=20 stages.0.sft.steps=2 steps=1 groups=2 \
+        mini_batch_rows=null validation=null test.tasks=2 lora=true --seeds 1 --out study
+        python -c 'import arlenvs_train.cluster.engine'""",
+    "vllm": "python -c 'import vllm, arlenvs_train.cluster.vllm_server'",
+    # Its model is not on PyPI, so this gets as far as asking for it.
+    "spacy": "(arlenvs eval webshop -o nouns=spacy --policy expert 2>&1 || true) | grep 'spacy download'",
+}
 
 
-@pytest.mark.slow
+def run(folder, *command):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(folder, UV, "build", "--quiet", "--wheel", "--python", sys.executable, "--out-dir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    run(tmp_path, sys.executable, "-m", "venv", "venv")
+    yield tmp_path
+    shutil.rmtree(tmp_path / "venv")  # up to several GB
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_into_an_empty_venv_runs_the_demo(tmp_path, source):
-    def run(*command):
-        return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
-
-    requirement = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run(UV, "build", "--quiet", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "--quiet", requirement)
+def test_the_core_install_plays_everything_and_names_what_it_lacks(source, wheel, folder):
+    run(folder, "venv/bin/pip", "install", "--quiet", wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
     summary = json.loads(
-        run("venv/bin/arlenvs", "eval", "all", "--data", "builtin", "--policy", "expert", "--tasks", "100", "--json")
+        run(folder, "venv/bin/arlenvs", "eval", "all", "--policy", "expert", "--tasks", "50", "--json")
     )
     assert summary["complete"]
-    assert all(env["success"]["mean"] > 0.9 for env in summary["environments"].values())
-    assert b"arlarena" in run("venv/bin/arlenvs", "list")
+    assert [env["success"]["mean"] > 0.9 for env in summary["environments"].values()] == [True] * 5
+    assert "arlarena" in run(folder, "venv/bin/arlenvs", "list")
+    for extra, command in {
+        "data": "arlenvs tasks sokoban --out tasks.parquet",
+        "serve": "arlenvs view runs",
+        "browser": "arlenvs eval webshop -o browser=true --policy expert",
+        "docker": "arlenvs eval math -o sandbox=docker --policy expert",
+        "train": "arlenvs-train run tiny-sokoban --out tiny",
+    }.items():
+        assert f"arlenvs[{extra}]" in run(folder, "bash", "-c", f"venv/bin/{command} 2>&1; [ $? = 2 ]")
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_an_extra_works_by_itself(extra, wheel, folder, request):
+    if extra in ("dense", "train"):  # as in scripts/install, pip chooses the build of torch. vLLM needs the CUDA one
+        run(folder, "venv/bin/pip", "install", "--quiet", "--no-compile", f"torch=={version('torch').split('+')[0]}")
+    if extra == "docker":
+        request.getfixturevalue("docker_client")
+    run(folder, UV, "pip", "install", "--quiet", "--python", "venv/bin/python", f"{wheel}[{extra}]")
+    shutil.copytree(ROOT / "data", folder / "data")
+    run(folder, "bash", "-ec", f". venv/bin/activate; {USES[extra]}")
