@@ -1,6 +1,7 @@
 """A grid of methods and seeds, from one shared start."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
@@ -52,6 +53,7 @@ def compare(
     before = _test_start(next(iter(arms.values())), folder / "start")
     for label, seed in cells:
         with locked(path := cell_path(folder, label, seed)):
+            print(f"{label}, seed {seed}", file=sys.stderr)
             run_rl(arms[label].model_copy(update={"seed": seed}), path, before)
     if not all(is_finished(arms[label], cell_path(folder, label, seed)) for label, seed in _cells(arms, seeds, None)):
         return None

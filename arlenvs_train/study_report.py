@@ -99,7 +99,10 @@ def _differing(arms: Mapping[str, Recipe]) -> dict[str, dict[str, Any]]:
 
 
 def _shown(estimate: Mapping[str, float | None] | None, sign: str) -> str:
-    ends = [f"{100 * end:{sign}.1f}" for end in (estimate or {}).values() if end is not None]
+    """Student's interval over a few seeds can pass what is possible."""
+    ends = [
+        f"{100 * min(max(end, -1 if sign else 0), 1):{sign}.1f}" for end in (estimate or {}).values() if end is not None
+    ]
     return "{} [{}, {}]".format(*ends) if len(ends) > 1 else "".join(ends)
 
 

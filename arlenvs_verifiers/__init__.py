@@ -1,5 +1,6 @@
 """The plugin for verifiers, which takes only a top-level module: `vf-eval arlenvs_verifiers`."""
 
+import sys
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
@@ -35,6 +36,8 @@ class ArlenvsTasksetConfig(vf.TasksetConfig):
 class ArlenvsTaskset(vf.Taskset[ArlenvsTask, ArlenvsTasksetConfig]):
     @cached_property
     def setup(self) -> Setup:
+        if ":" in self.config.env:
+            sys.path.append("")  # as on our command line, module:Id may mean a file in the working folder
         choices = self.config.model_dump(include=set(Choices.model_fields))
         return Setup("verifiers", self.config.env, choices, history="all", actions="tags")
 

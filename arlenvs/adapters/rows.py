@@ -23,6 +23,9 @@ class Rows:
             raise OptionError(f"In {peer} the rows choose the tasks, so give {key} to 'arlenvs tasks'.")
         own = {str(env_id): env_id for env_id in map(registry.resolve, envs)}
         self.names = {env_id: env_id for env_id in registry.registered()} | own
+        for name, _, key in (key.rpartition(".") for key in (*self._given.options, *self._given.chat)):
+            if name and not any(registry.is_called(env_id, name) for env_id in self.names):
+                raise OptionError(f"{name}.{key}: {unknown('environment', name, map(registry.short_name, self.names))}")
         self._setup = shared(keep=64)(self._open)
 
     def find(self, extra_info: Any) -> tuple[Setup, Chat, str]:

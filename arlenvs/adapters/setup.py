@@ -27,10 +27,14 @@ class Choices(Settings):
     options: dict[str, Any] = Field(default_factory=dict)
     chat: dict[str, Any] = Field(default_factory=dict)
     task_file: str | Path | None = None
+    max_tokens: int | None = Field(None, ge=1)
 
 
 class Setup:
-    """`peer` names the trainer in messages. `history` and `actions` are the only kinds that it can train on."""
+    """`peer` names the trainer in messages. `history` and `actions` are the only kinds that it can train on.
+
+    With `samples` we ask it for each reply, and so can limit its length.
+    """
 
     def __init__(
         self,
@@ -41,9 +45,13 @@ class Setup:
         history: Literal["all", "window"] | None = None,
         actions: Literal["tags", "tools"] | None = None,
         pictures: bool = False,
+        samples: bool = False,
     ) -> None:
         self.peer, self._env, self._choices = peer, env, Choices.parse(choices, f"The {peer} adapter")
         self._history, self._actions, self._pictures = history, actions, pictures
+        self._samples = samples
+        if self._choices.max_tokens and not samples:
+            raise OptionError(f"Here {peer} samples the replies, so give max_tokens to it.")
         self.rewards = rewards.parse(self._choices.rewards)
         self._pools: dict[str | None, TaskPool] = {}
         self._lock = threading.Lock()
@@ -66,6 +74,10 @@ class Setup:
             for reward in self.rewards:
                 await reward.aclose()
         return float(sum(scored.rewards("outcome", "return", "turn")))
+
+    def max_tokens(self, chat: Chat) -> int | None:
+        """Of one reply. None leaves it to the trainer."""
+        return (self._choices.max_tokens or chat.sampling.get("max_tokens")) if self._samples else None
 
     @property
     def keeps_env_reward(self) -> bool:
@@ -102,8 +114,9 @@ class Setup:
         data = "built-in data, not the benchmark" if env.stands_in and env.data == "builtin" else env.data
         changes = ", ".join(f"{key}={values['run']}" for key, values in departures(pool.chat, {}).items())
         names = ["the environment's"] * self.keeps_env_reward + [reward.name for reward in self.rewards]
+        limit = self.max_tokens(pool.chat)
         return (
             f"arlenvs in {self.peer}: {env.id} on {data}, split {env.split}, {len(pool.tasks):,} tasks. "
             f"Protocol: {pool.chat.protocol.name}{f', with {changes}' if changes else ''}. "
-            f"Rewards: {' + '.join(names)}."
+            f"Rewards: {' + '.join(names)}.{f' A reply has at most {limit} tokens.' if limit else ''}"
         )

@@ -39,6 +39,7 @@ def gymnasium_api(subject: Subject) -> None:
     """Gymnasium's check_env accepts it, bare and in Chat."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*different from the unwrapped version")
+        warnings.filterwarnings("ignore", ".*not having a spec")  # a served environment has none
         check_env(subject.make(), skip_close_check=True)
         check_env(Chat(subject.make()), skip_render_check=True, skip_close_check=True)
 

@@ -26,7 +26,10 @@ class _Shaping(Reward):
         if env is None:
             raise OptionError(f"The reward {self.name} plays the episode again, so it needs the environment.")
         if not env.has("distance"):
-            raise OptionError(f"The reward {self.name} needs distance() or solve(), and {env.id} has neither.")
+            raise OptionError(
+                f"The reward {self.name} needs distance() or solve(), and {env.id} has neither. "
+                "A server shows them only with --reveal."
+            )
 
     async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
         assert env is not None

@@ -61,7 +61,9 @@ class Expert(Policy):
 
     def settings(self, chat: Chat) -> dict[str, Any]:
         if not chat.unwrapped.has("expert"):
-            raise OptionError(f"{chat.unwrapped.id} has no expert(). Choose another policy.")
+            raise OptionError(
+                f"{chat.unwrapped.id} has no expert(). Choose another policy, or give its server --reveal."
+            )
         return {"noise": self._noise} if self._noise else {}
 
     def start(self, chat: Chat, seed: int) -> Player:

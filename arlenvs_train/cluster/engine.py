@@ -99,6 +99,8 @@ class OnRay(Engine):
             if version == self._version:
                 return
             before, self._version = self._version, version
+            if self._is_direct and any(_results("answer", [server.is_behind.remote() for server in self.servers])):
+                self._is_direct = False  # a replacement has no channel
             if self._is_direct:
                 _results("pause", [server.pause.remote() for server in self.servers])
                 self.learner.call("send_weights", self.servers, self._gpus_each)
@@ -158,9 +160,9 @@ class OnRay(Engine):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 
-def _results(action: str, calls: list[Any]) -> None:
+def _results(action: str, calls: list[Any]) -> list[Any]:
     try:
-        ray.get(calls)
+        return list(ray.get(calls))
     except ray.exceptions.RayError as error:
         reason = "\n".join(str(error).strip().splitlines()[-3:])
         raise BackendError(f"An engine or a rollout worker could not {action}:\n{reason}") from None

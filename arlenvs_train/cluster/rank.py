@@ -53,11 +53,14 @@ class Rank(TorchLearner):
         from vllm.distributed.weight_transfer.clients import RayVLLMWeightSyncClient
         from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
 
+        torch.cuda.empty_cache()  # on every rank, before any engine wakes beside it
+        dist.barrier()
+        largest = max(weight.numel() * weight.element_size() for weight in self.model.parameters())
         self._senders = self._senders or [
             WeightTransferTrainerFactory.trainer_init(
                 info, client=RayVLLMWeightSyncClient(receivers), source=ModuleSource(self.model)
             )
-            for info, receivers in transfers(servers, gpus_each, self._rank)
+            for info, receivers in transfers(servers, gpus_each, self._rank, largest)
         ]
         for sender in self._senders:
             sender.send_weights()
@@ -84,13 +87,14 @@ class Rank(TorchLearner):
         return {name: weight.cpu() for name, weight in whole if self._rank == 0}
 
 
-def transfers(servers: list[Any], gpus_each: int | None, rank: int) -> Iterator[tuple[Any, list[Any]]]:
+def transfers(servers: list[Any], gpus_each: int | None, rank: int, largest: int) -> Iterator[tuple[Any, list[Any]]]:
     import ray
     from vllm.distributed.weight_transfer.ipc_engine import IPCTrainerInitInfo
     from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
 
     if gpus_each is None:
-        yield IPCTrainerInitInfo(rank=rank, packed=True), servers
+        # The buffer must hold the `largest` weight, and a float32 embedding can pass vLLM's usual size.
+        yield IPCTrainerInitInfo(rank=rank, packed=True, packed_buffer_size_bytes=max(largest, 1 << 30)), servers
         return
     address = ray.util.get_node_ip_address()
     for server in servers:  # each numbers its workers from 1, so each needs a group of its own

@@ -61,6 +61,7 @@ class Server(Sampler):
         async with self._updating:
             await self.pause()
             await self._load(folder, version)
+            self._is_behind = False
             await self.resume(version)
 
     async def pause(self) -> None:
@@ -70,8 +71,9 @@ class Server(Sampler):
             await asyncio.sleep(0.005)
 
     async def resume(self, version: int) -> None:
-        self._version, self._is_behind = version, False
-        self._open.set()
+        if not self._is_behind:  # one that was replaced during a transfer has missed it
+            self._version = version
+            self._open.set()
 
     async def sleep(self) -> None:
         """Give up the GPU's memory until the next update."""

@@ -1,6 +1,8 @@
 """The sampling server over vLLM."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -45,9 +47,19 @@ def engine_arguments(recipe: Recipe, shares_gpus: bool) -> AsyncEngineArgs:
     return AsyncEngineArgs(**arguments | recipe.vllm)
 
 
+@contextmanager
+def _ending_with_the_core() -> Iterator[None]:
+    try:
+        yield
+    except EngineDeadError:
+        os._exit(1)  # Ray then replaces this actor, and makes the call again
+
+
 class VllmServer(Server):
     def __init__(self, recipe: Recipe, shares_gpus: bool = False) -> None:
         super().__init__(recipe)
+        if shares_gpus:  # CUDA IPC handles hold classes, which reach vLLM's own core process only as pickles
+            os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
         self._engine = AsyncLLM.from_engine_args(engine_arguments(recipe, shares_gpus))
         self._adapter: LoRARequest | None = None
         self._names, self._in_progress, self._is_asleep = map(str, count()), set[str](), False
@@ -70,9 +82,9 @@ class VllmServer(Server):
         )
         self._in_progress.add(name := next(self._names))
         try:
-            *_, last = [out async for out in self._engine.generate(prompt, drawing, name, lora_request=self._adapter)]
-        except EngineDeadError:
-            os._exit(1)  # Ray then replaces this actor, and sends it the request again
+            with _ending_with_the_core():
+                outputs = self._engine.generate(prompt, drawing, name, lora_request=self._adapter)
+                *_, last = [output async for output in outputs]
         finally:
             self._in_progress.discard(name)
         reply = last.outputs[0]
@@ -94,6 +106,15 @@ class VllmServer(Server):
         self._adapter = LoRARequest(f"step-{version}", version + 1, str(folder))
         await self._engine.add_lora(self._adapter)
 
+    async def update(self, folder: Path, version: int) -> None:
+        with _ending_with_the_core():
+            await super().update(folder, version)
+
+    async def is_behind(self) -> bool:
+        with _ending_with_the_core():
+            await self._engine.check_health()
+        return await super().is_behind()
+
     async def resume(self, version: int) -> None:
         await self.wake("kv_cache")
         self._is_asleep = False
@@ -102,8 +123,9 @@ class VllmServer(Server):
         await super().resume(version)
 
     async def sleep(self) -> None:
-        await self.pause()
-        await self._engine.sleep(level=1)
+        with _ending_with_the_core():
+            await self.pause()
+            await self._engine.sleep(level=1)
         self._is_asleep = True
 
     async def wake(self, part: str) -> None:

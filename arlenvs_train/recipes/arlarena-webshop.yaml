@@ -5,7 +5,7 @@ model: UCLA-SCAI/Qwen3-4B-rft-webshop
 env: webshop
 protocol: arlarena
 method: sampo
-rewards: [outcome, invalid]
+rewards: [outcome, "invalid,format_only=true"]
 
 steps: 200
 groups: 16
@@ -16,7 +16,7 @@ validation: {every: 5, tasks: 128}
 per_method:
   gspo: {eps_low: 0.03, eps_high: 0.04}
   sampo: {divide_by_std: false, filter_warmup: 5}
-  dapo_grpo: {rewards: [outcome, invalid, "overlong,limit=512,weight=0.1"]}
+  dapo_grpo: {rewards: [outcome, "invalid,format_only=true", "overlong,limit=512,weight=0.1"]}
 
 sampler: vllm
 ray: {ranks: 4, engines: 4, share_gpus: true}

@@ -103,6 +103,15 @@ def test_nothing_hidden_is_handed_out_without_the_flag():
         assert json.loads(cli("eval", url, "--policy", "random", "--tasks", 2, "--json").stdout)["complete"]
 
 
+@pytest.mark.parametrize("name", ["webshop", "math", "search"])
+def test_the_tags_that_a_server_hands_out_hold_no_answer(name):
+    chat, tasks = arlenvs.task_pool(name, options={"data": "builtin"})
+    for task in tasks[:50]:
+        chat.reset(options={"task": task})
+        arguments = {command.partition("[")[2][:-1] or command[7:-1] for command in chat.unwrapped.solve()}
+        assert not {tag.lower() for tag in task.tags.values()} & {argument.lower() for argument in arguments}
+
+
 def _leaves(value):
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
     return [value] if inner is None else [leaf for item in inner for leaf in _leaves(item)]

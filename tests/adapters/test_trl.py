@@ -97,8 +97,7 @@ def test_a_step_trains_on_the_sampled_tokens_alone(name, kind, actions, tmp_path
 
 @slow
 def test_free_sampling_keeps_to_the_limits(tmp_path):
-    (tmp_path / "short.yaml").write_text("sampling: {max_tokens: 4}")
-    hooks = ReplyHooks("sokoban", data="builtin", protocol=tmp_path / "short.yaml", options={"max_turns": 3})
+    hooks = ReplyHooks("sokoban", data="builtin", max_tokens=4, options={"max_turns": 3})
     log = train(hooks, tmp_path, None)
     assert (log["completions/mean_length"], log["reward"]) == (12, pytest.approx(-0.3))
 

@@ -64,7 +64,8 @@ def test_groups_seeds_and_splits():
     first, held_out = task_ids(envs), task_ids(val_envs)
     assert (first[::2], len(set(first)), task_ids(again)) == (first[1::2], 3, first)
     assert not set(first) & set(task_ids(envs))
-    later, _ = make_envs(config("sokoban", seed=1000, rollout={"n": -1}), **OURS, split="validation")
+    with pytest.warns(UserWarning, match="plays the training tasks"):
+        later, _ = make_envs(config("sokoban", seed=1000, rollout={"n": -1}), **OURS, split="validation")
     assert (task_ids(later)[:2], "/validation/" in held_out[0]) == (held_out, True)
 
 
@@ -81,6 +82,16 @@ def test_sokobans_settings_and_pictures_under_arlarenas_protocol(tmp_path, capsy
         envs.step([""] * 5)
 
 
+def test_webshop_asks_only_for_the_format_and_lists_its_clickables():
+    envs, _ = make_envs(config("webshop"), **OURS)
+    assert envs.reset()[1][0]["available_actions"] == {"has_search_bar": True, "clickables": ["search"]}
+    wrong, _, searched, *_ = envs.step(["<action>click[nothing]</action>"] * 2 + ["<action>search[red]</action>"] * 4)[
+        3
+    ]
+    assert (wrong["valid"], wrong["is_action_valid"]) == (False, True)
+    assert searched["available_actions"]["clickables"][0] == "back to search"
+
+
 def test_webshops_settings_choose_its_data(offline):
     with pytest.raises(arlenvs.DataError, match="webshop-full"):
         make_envs(config("webshop", webshop={"use_small": False, "human_goals": True}))
@@ -95,6 +106,8 @@ def test_search_takes_its_questions_from_the_rows(server):
     assert (rewards.tolist(), dones.tolist(), obs["anchor"][1].count("Doc ")) == ([1, 0], [True, False], 2)
     rates = envs.success_evaluator(total_infos=[infos[:1]], total_batch_list=[[{"active_masks": True}]])
     assert set(rates) == {"success_rate", "nq_success_rate"}
+    with pytest.raises(arlenvs.OptionError, match="search_url"):
+        make_envs(config("search"), protocol="default")
     server.script((404, b"gone"))
     envs, _ = make_envs(config("search", search={"search_url": server.url}), protocol="default")
     envs.reset(rows)
@@ -103,6 +116,7 @@ def test_search_takes_its_questions_from_the_rows(server):
 
 
 def test_your_own_environment(guess):
-    _, val_envs = make_envs(config(guess))
+    with pytest.warns(UserWarning, match="plays the training tasks"):
+        _, val_envs = make_envs(config(guess, arlenvs={"options": None}))
     val_envs.reset()
     assert set(val_envs.step(["<action>0</action>"] * 2)[0]["anchor"]) == {"Higher."}

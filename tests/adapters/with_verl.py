@@ -102,6 +102,11 @@ def test_limits_refusals_and_faults(model, tmp_path):
     server = StandIn(model, expert_replies("search", history="all")[1])
     (row, _) = played("search", model, tmp_path, server, response_length=len(server.replies[0]) + 5).batch
     assert (row["responses"][row["response_mask"] == 1].tolist(), row["rm_scores"].sum()) == (server.replies[0], 0)
+    long = StandIn(model, [arlenvs.Reply("a" * 600 + "<answer>x</answer>")])
+    for entry, length in (({}, len(long.replies[0])), ({"max_tokens": 9, "options": {"max_turns": 1}}, 9)):
+        assert played("search", model, tmp_path, long, entry).batch[0]["response_mask"].sum() == length
+    with pytest.raises(arlenvs.OptionError, match="Did you mean 'search'"):
+        played("search", model, tmp_path, server, {"options": {"serch.top_k": 1}})
     with pytest.raises(arlenvs.OptionError, match="one token sequence"):
         played("search", model, tmp_path, server, {"chat": {"history": 2}})
     server.stop_reason = "aborted"

@@ -97,12 +97,14 @@ def test_recorded_rewards_match(real):
         assert earned == (row["reward"], row["reward_breakdown"])
 
 
+def asin(env, task):
+    return env.shop.asins[int(task.tags["cluster"])]
+
+
 @pytest.mark.parametrize(("goals", "key"), [("synthetic", "goals"), ("human", "human_goals")])
 def test_seed_0_gives_the_recorded_world(real, goals, key):
     recorded, env = read_json(real / "seed0_world.json.gz"), webshop(data=real, split="all", goals=goals)
-    ours = [
-        (task.tags["cluster"], env.reset(options={"task": n})[1]["instruction"]) for n, task in enumerate(env.tasks)
-    ]
+    ours = [(asin(env, task), env.reset(options={"task": n})[1]["instruction"]) for n, task in enumerate(env.tasks)]
     assert ours == [(goal["asin"], goal["instruction_text"]) for goal in recorded[key]]
     assert list(env._world.weights) == [goal["weight"] for goal in recorded[key]]
     assert dict(zip(env.shop.asins, env._world.prices, strict=True)) == recorded["prices"]
@@ -113,7 +115,7 @@ def test_arlarenas_episodes_match(real, tmp_path):
     for episode in read_jsonl(real / "arlarena_episodes.jsonl.gz"):
         env, goal = webshop(data=real, split="all", world_seed=episode["worker_seed"]), episode["goal"]
         chat = arlenvs.Chat(env, protocol="arlarena", template=tmp_path / "webshop.py")
-        starts = (chat.reset(options={"task": task}) for task in env.tasks if task.tags["cluster"] == goal["asin"])
+        starts = (chat.reset(options={"task": task}) for task in env.tasks if asin(env, task) == goal["asin"])
         (message,) = next(messages for messages, info in starts if info["instruction"] == goal["instruction_text"])
         assert message["content"] == episode["reset"]["anchor"]
         for step in episode["steps"]:

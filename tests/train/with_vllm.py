@@ -18,6 +18,7 @@ from vllm.distributed.weight_transfer.base import ModuleSource, VLLMWeightSyncCl
 from vllm.distributed.weight_transfer.clients import RayVLLMWeightSyncClient
 from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
 from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 import arlenvs
 from arlenvs.rollout.tokens import ChatTokenizer, Request, TokenPolicy, TokenRow, token_rows
@@ -130,7 +131,8 @@ def test_gpu_only_calls_fit_the_installed_signatures(small, start, monkeypatch):
             return call
 
     async def sleep_and_receive():
-        server = VllmServer(recipe)
+        server = VllmServer(recipe, shares_gpus=True)
+        await server.is_behind()
         await server.sleep()
         await server.init_weight_transfer_engine(None)
         await server.start_weight_update()
@@ -139,7 +141,10 @@ def test_gpu_only_calls_fit_the_installed_signatures(small, start, monkeypatch):
         await server.resume(1)
 
     monkeypatch.setattr(AsyncLLM, "from_engine_args", lambda arguments: Checking())
+    monkeypatch.setenv("VLLM_ALLOW_INSECURE_SERIALIZATION", "0")
     asyncio.run(sleep_and_receive())
+    handle = {"gpu": (torch.Tensor, torch.float32, torch.storage.TypedStorage)}  # the kinds in a CUDA IPC handle
+    assert MsgpackDecoder().decode(MsgpackEncoder().encode(handle)) == {"gpu": list(handle["gpu"])}
     assert [name for name in called if name in ("sleep", "wake_up", "update_weights")] == [
         "sleep",
         "wake_up",
@@ -151,8 +156,9 @@ def test_gpu_only_calls_fit_the_installed_signatures(small, start, monkeypatch):
     monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
     source = ModuleSource(TorchLearner(recipe.model_copy(update={"device": "cpu"}), ChatTokenizer.load(start)).model)
     for gpus_each, groups in ((None, 1), (2, 2)):
-        found = list(transfers(["a", "b"], gpus_each, rank=1))
+        found = list(transfers(["a", "b"], gpus_each, rank=1, largest=3 << 30))
         assert len(found) == groups
+        assert gpus_each or found[0][0].packed_buffer_size_bytes == 3 << 30
         for info, receivers in found:
             inspect.signature(WeightTransferTrainerFactory.trainer_init).bind(
                 info, client=RayVLLMWeightSyncClient(receivers), source=source
@@ -195,6 +201,10 @@ def test_two_nodes_finish_although_a_worker_and_an_engine_are_killed(small, tmp_
                 workers[0].kill()
                 core = server.children(recursive=True)
                 server.kill()
+                wait_until(lambda: has_logged(tmp_path / "run", 6) or training.poll() is not None, 600)
+                (server,) = actors(nodes.pid, "VllmServer")
+                for process in server.children():  # this time vLLM's core alone
+                    process.kill()
                 assert training.wait(600) == 0
             finally:
                 training.send_signal(signal.SIGINT)

@@ -19,7 +19,7 @@ class ReplyHooks:
     """For replies that hold their command in tags. Give `GRPOTrainer` its `dataset()`, `rollout` and `reward`."""
 
     def __init__(self, env: str, **choices: Any) -> None:
-        self._setup = Setup("TRL", env, choices, history="all")
+        self._setup = Setup("TRL", env, choices, history="all", samples=True)
         self._setup.pool()
 
     def dataset(self, split: str | None = None) -> Any:
@@ -38,7 +38,9 @@ class ReplyHooks:
             split, task_id = _named_task(prompt)
             chat = self._setup.pool(split).chat
             budget = Budget(sampler, sampler.context_length, trainer.max_completion_length, one_row=True)
-            policy = TokenPolicy(budget, tokenizer)
+            # A first reply that met the end of the context would leave the episode without a turn.
+            longest = min(trainer.max_completion_length, sampler.context_length // 2)
+            policy = TokenPolicy(budget, tokenizer, max_tokens=self._setup.max_tokens(chat) or longest)
             policy.settings(chat)
             episode = await run_episode(chat.fork(), policy, task_id, sample=sample, step=trainer.state.global_step)
             if not episode.turns:
@@ -81,6 +83,9 @@ class _Generation(BatchSampler):
     def __init__(self, trainer: Any, tokenizer: ChatTokenizer) -> None:
         super().__init__(on_thread=False)  # the current CUDA device belongs to the trainer's thread
         self._trainer, self._tokenizer, args = trainer, tokenizer, trainer.args
+        stage = getattr(trainer.accelerator.state.deepspeed_plugin, "zero_stage", 0)
+        if not trainer.use_vllm and trainer.accelerator.num_processes > 1 and (trainer.is_fsdp_enabled or stage == 3):
+            raise OptionError("Sharded ranks must generate equally often, and episodes differ. Set use_vllm=True.")
         self._in_step = trainer.use_vllm and (args.vllm_mode == "server" or args.vllm_tensor_parallel_size > 1)
         own = getattr(trainer.model.config.get_text_config(), "max_position_embeddings", None)
         self.context_length = min(filter(None, (own, trainer.use_vllm and args.vllm_max_model_length)), default=2**31)

@@ -36,7 +36,8 @@ class AgentLoop(AgentLoopBase):
         setup, chat, task_id = await run_io(partial(self._rows.find, row.get("extra_info")))
         limits = self.rollout_config.prompt_length, self.rollout_config.response_length
         server = _Server(self.server_manager, sampling_params, self._chat_tokenizer)
-        policy = TokenPolicy(Budget(server, *limits, one_row=self._one_row), self._chat_tokenizer)
+        budget = Budget(server, *limits, one_row=self._one_row)
+        policy = TokenPolicy(budget, self._chat_tokenizer, max_tokens=setup.max_tokens(chat) or limits[1])
         policy.settings(chat)
         episode = await run_episode(chat.fork(), policy, task_id)
         total = await setup.total(episode, chat)
@@ -88,7 +89,7 @@ def _as_json(config: Any) -> str:
 @lru_cache(16)
 def _rows(entry: str, one_row: bool) -> Rows:
     choices = json.loads(entry)
-    return Rows("verl", choices.pop("envs", None) or (), choices, history="all" if one_row else None)
+    return Rows("verl", choices.pop("envs", None) or (), choices, history="all" if one_row else None, samples=True)
 
 
 @lru_cache(4)

@@ -25,13 +25,15 @@ class Asked(NamedTuple):
 def read_config(config: Any, choices: Mapping[str, Any]) -> Asked:
     env = _env_name(str(_at(config, "env.env_name", needed=True)))
     env_id = registry.resolve(env)
-    name, own = registry.short_name(env_id), {**choices, **_plain(_at(config, "env.arlenvs") or {})}
+    name, own = registry.short_name(env_id), _plain({**choices, **(_at(config, "env.arlenvs") or {})})
     protocol = own.get("protocol") or ("arlarena" if Protocol.load("arlarena").covers(env_id) else None)
     history, pictures = _at(config, "env.history_length"), _at(config, f"env.{name}.mode") == "rgb_array"
     chat = {"history": 2 if history is None else history} | ({"images": True} if pictures else {})
     options = {"max_turns": _at(config, "env.max_steps")} | _options(name, config)
     theirs = {"options": {key: value for key, value in options.items() if value is not None}, "chat": chat}
-    merged = {key: values | own.get(key, {}) for key, values in theirs.items()}
+    merged = {key: values | (own.get(key) or {}) for key, values in theirs.items()}
+    if name == "search" and not (own.get("data") or merged["options"].get("retriever")):
+        raise OptionError("Search needs env.search.search_url, or else data='builtin' for generated questions.")
     split = _ALFWORLD_SPLITS.get(_at(config, f"env.{name}.eval_dataset"))
     return Asked(
         env,

@@ -11,6 +11,7 @@ import numpy as np
 
 from arlenvs.adapters.play import Play
 from arlenvs.adapters.setup import Setup
+from arlenvs.core import registry
 from arlenvs.core.errors import OptionError
 from arlenvs.core.steps import Info
 from arlenvs.core.threads import run_cpu, run_io, run_to_end
@@ -96,12 +97,19 @@ def _info(play: Play, has_moved: bool) -> Info:
     """A finished episode that is stepped again has made no mistake, and called no tool."""
     info, env = play.info, play.chat.unwrapped
     is_call = has_moved and env.calls_tools and info["valid"] and info.get("stop_reason") not in ("done", "void")
+    is_shop = registry.short_name(env.id) == "webshop"  # whose manager asks only for the format
     return {
         **info,
+        **({"available_actions": _shop_actions(info["actions"])} if is_shop else {}),
         **{tag: env.task.tags[tag] for tag in _TYPE_TAGS if tag in env.task.tags},
         "won": info["success"],
         "task_score": info["score"],
-        "is_action_valid": np.array(not has_moved or (info["format_valid"] and info["valid"])),
+        "is_action_valid": np.array(not has_moved or (info["format_valid"] and (info["valid"] or is_shop))),
         "is_response_format_valid": np.array(not has_moved or info["format_valid"]),
         "tool_calling": is_call,
     }
+
+
+def _shop_actions(actions: Sequence[str]) -> dict[str, Any]:
+    names = ["search" if action.startswith("search[") else action[len("click[") : -1] for action in actions]
+    return {"has_search_bar": any(action.startswith("search[") for action in actions), "clickables": names}

@@ -43,7 +43,7 @@ class Split:
         tags = {
             "category": shop.facts["categories"][shop.categories[product]],
             "winnable": "true" if self._world.winnable[index] else "false",
-            "cluster": str(shop.asins[product]),
+            "cluster": str(product),  # its row: tags are public, and its asin is the answer
         }
         return Task(f"{self._prefix}{index}", tags, index)
 
