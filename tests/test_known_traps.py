@@ -63,6 +63,7 @@ def test_an_episode_goes_on_after_code_that_exits_or_eats_memory_and_an_open_fen
     assert (info["stop_reason"], info["metrics"]["calls"]) == ("void", 3)
 
 
+@pytest.mark.slow
 def test_a_busy_sandbox_service_times_out_no_simple_script():
     with serving("sandbox") as url, ThreadPoolExecutor(200) as pool:
         results = list(pool.map(open_sandbox(url).run, ["print(1)"] * 200, [Limits(0.5, 0.5)] * 200))

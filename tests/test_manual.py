@@ -27,7 +27,9 @@ def sessions():
     for page in PAGES:
         commands = re.findall(COMMAND, page.read_text(), re.MULTILINE)
         if runnable := [command for command in commands if not re.search("--model|official|PATH|URL|ENV", command)]:
-            yield pytest.param(runnable, id=page.stem)
+            yield pytest.param(
+                runnable, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * (page != ROOT / "README.md")
+            )
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 import arlenvs
 from arlenvs.retrieval import open_retriever
 
-from support import ROOT, read_jsonl
+from support import ENVS, ROOT, read_jsonl
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -43,7 +43,7 @@ def test_a_format_1_run_of_every_environment_keeps_its_rewards_replays_and_exten
     folder = shutil.copytree(FIXTURES / "scored-run-format-1", tmp_path / "run")
     assert [episode.total for episode in arlenvs.Run(folder).episodes()] == [10] * 5
     assert arlenvs.replay(folder)["confirmed"]
-    run = arlenvs.evaluate("all", "expert", data="builtin", tasks=2, rewards=["outcome", "invalid"], out=folder)
+    run = arlenvs.evaluate(ENVS, "expert", data="builtin", tasks=2, rewards=["outcome", "invalid"], out=folder)
     assert [episode.total for episode in run.episodes()] == [10] * 10
 
 

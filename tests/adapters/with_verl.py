@@ -105,7 +105,7 @@ def test_limits_refusals_and_faults(model, tmp_path):
     long = StandIn(model, [arlenvs.Reply("a" * 600 + "<answer>x</answer>")])
     for entry, length in (({}, len(long.replies[0])), ({"max_tokens": 9, "options": {"max_turns": 1}}, 9)):
         assert played("search", model, tmp_path, long, entry).batch[0]["response_mask"].sum() == length
-    with pytest.raises(arlenvs.OptionError, match="Did you mean 'search'"):
+    with pytest.raises(hydra.errors.InstantiationException, match="Did you mean 'search'"):
         played("search", model, tmp_path, server, {"options": {"serch.top_k": 1}})
     with pytest.raises(arlenvs.OptionError, match="one token sequence"):
         played("search", model, tmp_path, server, {"chat": {"history": 2}})

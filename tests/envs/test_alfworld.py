@@ -126,6 +126,7 @@ def test_official_is_one_download(offline, folder, tmp_path):
     assert [task.id for task in alfworld(data="official").tasks] == [GAME]
 
 
+@pytest.mark.slow
 def test_the_real_games_pass_the_conformance_suite(folder):
     assert {result.status for result in arlenvs.check("alfworld", data=folder / "valid_unseen")} == {"passed"}
 
@@ -143,6 +144,7 @@ def cannot_put_down(env):
 
 
 @pytest.mark.parametrize("dialect", ["current", "legacy"])
+@pytest.mark.slow
 def test_solve_wins_every_real_game_from_the_start_and_after_random_play(archives, dialect):
     env, rng = alfworld(data=archives[dialect], split="all", max_turns=100), random.Random(0)
     for index in range(474):
@@ -235,6 +237,7 @@ def test_going_to_a_receptacle_at_the_same_spot_does_nothing():
     pytest.fail("no two receptacles share a spot")
 
 
+@pytest.mark.slow
 def test_builtin_splits_share_no_room_and_cover_the_task_types():
     rooms = {}
     for split, count in (("train", 3000), ("validation", 300), ("test", 300)):

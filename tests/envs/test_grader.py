@@ -136,6 +136,7 @@ def test_an_answer_is_never_run(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_threads_event_loops_and_scripts_without_a_main_guard(tmp_path):
     async def in_a_loop(number):
         return grade(rf"\sqrt{{{number**2}}}", str(number))

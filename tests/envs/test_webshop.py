@@ -147,6 +147,7 @@ def test_splits_of_the_real_goals(real):
     assert sum(map(len, parts)) == len(set.union(*parts)) == len(set(products("all")))
 
 
+@pytest.mark.slow
 def test_solve_wins_exactly_the_real_goals_that_are_tagged_winnable(real):
     env = webshop(data=real, split="all")
     for task in env.tasks:
@@ -154,6 +155,7 @@ def test_solve_wins_exactly_the_real_goals_that_are_tagged_winnable(real):
         assert wins(env, env.solve() or []) == (task.tags["winnable"] == "true")
 
 
+@pytest.mark.slow
 def test_the_builtin_catalogue_is_large_split_by_product_and_all_winnable():
     parts = [{task.tags["cluster"] for task in webshop(split=split).tasks} for split in ("train", "validation", "test")]
     assert sum(map(len, parts)) == len(set.union(*parts)) >= 2000
@@ -334,6 +336,7 @@ def test_a_half_built_or_stale_index_is_built_again(folder, damage):
     assert search_in_a_new_process(folder).communicate()[0] == ("2\n" if damage == "stale" else "1\n")
 
 
+@pytest.mark.slow
 def test_twenty_processes_that_start_together_build_once(folder):
     counting = (
         "from arlenvs.envs.webshop import builder as b; real = b.build; b.build = lambda *a: print('built') or real(*a)"

@@ -131,6 +131,7 @@ def test_the_browser_plays_odd_options_and_gives_screenshots(nasty_shop, chromiu
     assert (pictures[0].shape, len({picture.tobytes() for picture in pictures})) == ((768, 1024, 3), 6)
 
 
+@pytest.mark.slow
 def test_the_browser_outlasts_ctrl_c_and_its_own_crash(chromium):
     script = """
 import os, signal, psutil, gymnasium, arlenvs
@@ -146,6 +147,7 @@ print("Page 2" in env.step("click[next >]")[0])"""
     )
 
 
+@pytest.mark.slow
 def test_an_evaluation_with_screenshots(chromium):
     run = arlenvs.evaluate(
         "webshop", "expert", data=ROOT / "data/webshop", options={"browser": True}, chat={"images": True}, tasks=2

@@ -39,6 +39,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize(("name", "least"), [("nq", 0.89), ("hotpotqa", 0.68)])
+@pytest.mark.slow
 def test_bm25_recall(reference, name, least):
     assert recall(open_retriever(reference / "search" / name), reference / "search" / name) >= least
 
@@ -115,6 +116,7 @@ def test_limits(query, top_k):
         open_retriever(CORPUS).search(query, top_k)
 
 
+@pytest.mark.slow
 def test_a_killed_bm25_build_resumes_to_the_same_files(tmp_path):
     corpus, out = write_jsonl(tmp_path / "c.jsonl", made_up(30_000, 150)), tmp_path / "resumed"
     killed_once((out / "spill-0.npz").exists, corpus, "--out", out)

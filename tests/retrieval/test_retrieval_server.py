@@ -108,6 +108,7 @@ def test_waiting_queries_form_one_batch_repeats_are_searched_once_and_overload_i
     assert batches == [["first"], ["a", "b", "c"]]
 
 
+@pytest.mark.slow
 def test_a_restart_in_the_middle_of_an_evaluation_loses_no_episode(tmp_path):
     def start(port):
         server = subprocess.Popen([*ARLENVS, "serve", "retriever", "builtin", "--port", port], stdout=subprocess.PIPE)

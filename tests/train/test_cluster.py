@@ -113,6 +113,7 @@ def test_arlarenas_recipes_load_for_each_method(env):
     assert clips == {"grpo": 0.2, "gspo": 0.004, "sampo": 0.004} | own.get(env, {})
 
 
+@pytest.mark.slow
 def test_check_estimates_memory_and_tries_the_services(small, start, dead_url):
     size = (Path(start) / "model.safetensors").stat().st_size / 1e9
     assert check(small)["memory"]["each learner: weights and optimiser"] == pytest.approx(5 * size, rel=0.02)

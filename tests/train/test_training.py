@@ -229,6 +229,7 @@ def test_cloning_from_an_export(start, tmp_path, extension):
         clone(write_jsonl(tmp_path / "b.jsonl", [{"text": "hi"}]), tmp_path / "bad", {"model": start})
 
 
+@pytest.mark.slow
 def test_stages_chain_and_the_result_is_what_eval_scores(small, tmp_path):
     stages = [{"sft": {"expert_tasks": 5, "steps": 2}}, {"rl": {"env.options.max_turns": 9}}, "rl"]
     result = train(small | {"stages": stages, "test": {"tasks": 60}}, tmp_path / "run")
