@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -14,6 +15,11 @@ with suppress(ImportError):  # the reference vectors are checked with pytest alo
 
     settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
     settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -82,9 +82,7 @@ def test_a_stopped_run_resumes_and_a_second_process_is_refused(tmp_path, server,
         tmp_path,
     ]
     log = tmp_path / "episodes.jsonl"
-    with subprocess.Popen(
-        [*ARLENVS, *command], stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as first:
+    with subprocess.Popen([*ARLENVS, *command], stderr=subprocess.PIPE) as first:
         try:
             wait_until(lambda: log.exists() and log.read_bytes().count(b"\n") == 5 and len(server.requests) == 20)
             assert "in use by another process" in cli(*command, code=2).stderr
