@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import httpx
 
 from arlenvs.core.errors import FatalBackendError
-from arlenvs.net.retry import RequestError, Retries, checked_url
+from arlenvs.net.retry import RequestError, Retries, checked_url, public_url
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class AsyncClient:
         self._timeout = timeout
         self._retries = retries
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
-        self._has_connected = False
+        self._has_connected = self._has_served = False
 
     async def post(self, url: str, body: object, read: Callable[[Any], T]) -> T:
         """Post `body` and return `read` of the JSON answer. An answer that it cannot read is retried."""
@@ -54,9 +54,18 @@ class AsyncClient:
         attempts = itertools.count()
         while True:
             try:
-                return _read_answer(url, await self._try(url, content), read)
+                answer = _read_answer(url, await self._try(url, content), read)
             except RequestError as error:
-                await asyncio.sleep(self._retries.wait_after(error, next(attempts)))
+                attempt = next(attempts)
+                # A gateway may show a page for a moment. One that never gave anything else is the wrong address.
+                if error.is_page and not self._has_served and attempt >= self._retries.limit:
+                    raise FatalBackendError(
+                        f"{public_url(url)} is a web page, not an API. Check the address."
+                    ) from None
+                await asyncio.sleep(self._retries.wait_after(error, attempt))
+            else:
+                self._has_served = True
+                return answer
 
     async def aclose(self) -> None:
         """Close this event loop's connections. The client stays usable."""

@@ -22,6 +22,7 @@ class RequestError(BackendError):
         super().__init__(f"{public_url(url)} {problem}")
         self.status = None if response is None else response.status_code
         self.retry_after = None if response is None else _retry_after(response)
+        self.is_page = response is not None and response.is_success and _is_html(response)
 
     @classmethod
     def unanswered(cls, url: str, error: httpx.RequestError) -> "RequestError":
@@ -73,6 +74,10 @@ def public_url(url: str) -> str:
     scheme, separator, rest = url.partition("?")[0].rpartition("://")
     host, slash, path = rest.partition("/")
     return scheme + separator + host.rpartition("@")[2] + slash + path
+
+
+def _is_html(response: httpx.Response) -> bool:
+    return str(response.headers.get("content-type", "")).lower().startswith("text/html")
 
 
 def _retry_after(response: httpx.Response) -> float | None:

@@ -161,6 +161,16 @@ def test_a_wrong_address_stops_the_run(dead_url, tmp_path):
     assert read_jsonl(tmp_path / "errors.jsonl") == []
 
 
+def test_a_web_page_is_a_wrong_address_unless_the_endpoint_has_served(server):
+    page = (200, b"<!doctype html>", {"content-type": "text/html; charset=utf-8"})
+    server.script(page)
+    with pytest.raises(arlenvs.FatalBackendError, match="web page"):
+        run(server, retries=1)
+    server.script(page, completion("?"), page)
+    (error,) = run(server, turns=2, retries=1).errors()
+    assert len(error.turns) == 1
+
+
 def test_no_secret_reaches_the_run_folder(server, tmp_path):
     server.script((500, {"error": "you sent sk-secret-1"}))
     url = server.url.replace("//", "//me:secret-2@") + "/v1?key=secret-3"
