@@ -7,10 +7,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import ray
+
 from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampled, Sampler
 from arlenvs_train.batch import batch_of
+from arlenvs_train.cluster.placement import connected
+from arlenvs_train.cluster.workers import RemoteSampler
 from arlenvs_train.engine import training_policy
-from arlenvs_train.recipe import Recipe
+from arlenvs_train.recipe import Cluster, Recipe
 from arlenvs_train.rollouts import Environments
 from arlenvs_train.stream import Stream
 from benchmarks.measure import Figure
@@ -25,46 +29,68 @@ _STEPS = 12
 class _SimulatedEngine(Sampler):
     context_length = 8192
 
-    def __init__(self, tokenizer: ChatTokenizer, seconds: float) -> None:
-        self._ids, self._seconds, self.version = tuple(tokenizer.tokenizer.encode("<action>up</action>")), seconds, 0
+    def __init__(self, reply: tuple[int, ...], seconds: float) -> None:
+        self._ids, self._seconds, self.version = reply, seconds, 0
 
     async def sample(self, request: Request) -> Sampled:
         version = self.version
         await asyncio.sleep(self._seconds * random.Random(request.seed).lognormvariate(0, 1))
         return Sampled(self._ids, (0.0,) * len(self._ids), (version,) * len(self._ids), "stop")
 
+    async def update(self, version: int) -> None:
+        self.version = version
+
+
+class _EngineOnRay(RemoteSampler):
+    def __init__(self, reply: tuple[int, ...]) -> None:
+        self._actor: Any = ray.remote(max_concurrency=100_000)(_SimulatedEngine).remote(reply, 0)
+        super().__init__([self._actor], _SimulatedEngine.context_length)
+
+    async def update(self, version: int) -> None:
+        await self._actor.update.remote(version)
+
+
+_Engine = _SimulatedEngine | _EngineOnRay
+
 
 def run() -> Iterator[Figure]:
     tokenizer = ChatTokenizer.load(MODEL)
-    rates = [
-        _STEPS / asyncio.run(_train(tokenizer, _STEPS, _TURN_SECONDS, _LEARNING_SECONDS, staleness=s))[0]
-        for s in (0, 1, 2)
-    ]
+    reply = tuple(tokenizer.tokenizer.encode("<action>up</action>"))
+    rates = []
+    for staleness in (0, 1, 2):
+        engine = _SimulatedEngine(reply, _TURN_SECONDS)
+        rates.append(_STEPS / asyncio.run(_train(engine, tokenizer, _STEPS, _LEARNING_SECONDS, staleness=staleness))[0])
     for staleness, rate in enumerate(rates[1:], 1):
         detail = f"{60 * rate:.1f} steps a minute against {60 * rates[0]:.1f}"
         yield Figure(f"simulated: staleness {staleness} over 0", rate / rates[0], detail, at_least=1.5)
+    yield from _overhead(_SimulatedEngine(reply, 0), tokenizer, "in one process")
+    with connected(Cluster()):
+        yield from _overhead(_EngineOnRay(reply), tokenizer, "with Ray's call")
+
+
+def _overhead(engine: _Engine, tokenizer: ChatTokenizer, how: str) -> Iterator[Figure]:
     for episodes in (64, 512, 4096):
         steps = math.ceil(1024 / episodes)
-        seconds, turns = asyncio.run(_train(tokenizer, steps, 0, 0, groups=episodes // 8, concurrency=episodes))
-        yield Figure(
-            f"our own work at {episodes:,} episodes", 1e6 * seconds / turns, "from reset to rows", unit=" µs a turn"
-        )
+        seconds, turns = asyncio.run(_train(engine, tokenizer, steps, 0, groups=episodes // 8, concurrency=episodes))
+        name = f"our own work at {episodes:,} episodes, {how}"
+        yield Figure(name, 1e6 * seconds / turns, "from reset to rows", unit=" µs a turn")
 
 
 async def _train(
-    tokenizer: ChatTokenizer, steps: int, turn_seconds: float, learning_seconds: float, **more: Any
+    engine: _Engine, tokenizer: ChatTokenizer, steps: int, learning_seconds: float, **more: Any
 ) -> tuple[float, int]:
     env = {"name": "sokoban", "data": "builtin", "options": {"max_turns": 15}}
     recipe = Recipe.parse({"model": MODEL, "env": env, "groups": 8, "concurrency": 1024, **more})
-    engine, environments = _SimulatedEngine(tokenizer, turn_seconds), Environments(recipe)
+    environments = Environments(recipe)
     policy, slots = training_policy(recipe, engine, tokenizer), asyncio.Semaphore(recipe.concurrency)
     stream = Stream(
         lambda order: environments.play(order, policy, slots), environments.next_order, recipe.staleness, steps
     )
+    await engine.update(0)  # also waits for an actor to start
     started, drawn, turns, rng = time.perf_counter(), [0], 0, random.Random(0)
     for step in range(1, steps + 1):
         batch = batch_of([played.group for played in await stream.take(recipe.groups, drawn, step)], recipe)
         turns += len(batch.tokens) if batch else 0
         await asyncio.sleep(learning_seconds * rng.lognormvariate(0, 0.3))
-        engine.version = step
+        await engine.update(step)
     return time.perf_counter() - started, turns
