@@ -67,7 +67,7 @@ def _start(home: Path, variables: dict[str, str], options: dict[str, Any]) -> No
 
 
 class Placement:
-    """The options of each actor. On CPUs they reserve nothing, so that a small machine can hold them all."""
+    """The options of each actor. They reserve no cores, so that a small machine can hold them all."""
 
     def __init__(self, settings: Shared, engines: int) -> None:
         assert settings.ray
@@ -103,8 +103,9 @@ class Placement:
         return self._in_bundle(number if self.shares_gpus else self._ranks + number)
 
     def anywhere(self) -> dict[str, Any]:
-        """On each node in turn. Ray spreads by reserved resources, and these actors reserve none."""
-        return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(next(self._nodes), soft=True)}
+        """On each node in turn. It reserves a byte, as Ray puts an actor that reserves nothing on a random node."""
+        strategy = NodeAffinitySchedulingStrategy(next(self._nodes), soft=True)
+        return {"num_cpus": 0, "memory": 1, "scheduling_strategy": strategy}
 
     def _in_bundle(self, index: int) -> dict[str, Any]:
         if not self._group:

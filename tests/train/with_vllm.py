@@ -197,7 +197,8 @@ def test_two_nodes_finish_although_a_worker_and_an_engine_are_killed(small, tmp_
             try:
                 wait_until(lambda: has_logged(tmp_path / "run", 2) or training.poll() is not None, 600)
                 workers, (server,) = actors(nodes.pid, "Worker"), actors(nodes.pid, "VllmServer")
-                assert len({process.ppid() for process in (*workers, server, *actors(nodes.pid, "Rank"))}) == 2
+                for pair in (workers, (server, *actors(nodes.pid, "Rank"))):
+                    assert len({process.ppid() for process in pair}) == 2  # one on each node
                 workers[0].kill()
                 core = server.children(recursive=True)
                 server.kill()
