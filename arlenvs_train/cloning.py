@@ -62,6 +62,11 @@ def expert_files(recipe: Recipe, tasks: int, folder: Path) -> Iterator[Path]:
             "tasks": tasks,
         }
         run = arlenvs.collect(entry.name, "expert", out=path, options=entry.all_options, **setting)
+        if not any(episode.success for episode in run.episodes()):
+            raise DataError(
+                f"The expert won no task of {entry.name}, so there is nothing to clone. It plays with the options of "
+                f"the next RL stage: raise its max_turns, or expert_tasks. Its episodes are in {path}."
+            )
         arlenvs.export(run, path / "sft.jsonl", success=True, overwrite=True)
         yield path / "sft.jsonl"
 

@@ -229,6 +229,12 @@ def test_cloning_from_an_export(start, tmp_path, extension):
         clone(write_jsonl(tmp_path / "b.jsonl", [{"text": "hi"}]), tmp_path / "bad", {"model": start})
 
 
+def test_an_expert_that_cannot_win_is_named(small, tmp_path):
+    stages = [{"sft": {"expert_tasks": 3}}, {"rl": {"env.options.max_turns": 1, "mini_batch_rows": None}}]
+    with pytest.raises(arlenvs.DataError, match=r"expert won no task .* max_turns"):
+        train(small | {"env": {"name": "alfworld", "data": "builtin"}, "protocol": None, "stages": stages}, tmp_path)
+
+
 @pytest.mark.slow
 def test_stages_chain_and_the_result_is_what_eval_scores(small, tmp_path):
     stages = [{"sft": {"expert_tasks": 5, "steps": 2}}, {"rl": {"env.options.max_turns": 9}}, "rl"]
