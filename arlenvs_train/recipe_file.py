@@ -17,6 +17,8 @@ Source = str | Path | Mapping[str, Any]
 _SHIPPED = Path(__file__).with_name("recipes")
 _FORMAT = 1
 _MOST_BYTES = 1 << 20
+# The depth of a stage's or a method's settings. Below it a key stays dotted, so that it changes one value only.
+_STRUCTURE = {"stages": 3, "per_method": 2}
 
 
 class _Loader(yaml.SafeLoader):
@@ -94,7 +96,7 @@ def method_name(name: object) -> str:
 
 
 def _is_structure(key: str) -> bool:
-    return key.partition(".")[0] in ("stages", "per_method")
+    return key.partition(".")[0] in _STRUCTURE
 
 
 def _stage(entry: Any) -> tuple[str, dict[str, Any]]:
@@ -128,7 +130,8 @@ def _read(source: Source) -> dict[str, Any]:
 def _with(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     result = copy.deepcopy(dict(values))
     for key, value in changes.items():
-        result = _set(result, str(key).split("."), value, key)
+        path = str(key).split(".", _STRUCTURE.get(str(key).partition(".")[0], -1))
+        result = _set(result, path, value, key)
     return result
 
 

@@ -54,6 +54,15 @@ def test_a_switch_overrides_its_preset_and_may_be_a_function(small, tmp_path):
     assert steps_of(tmp_path)[0]["loss/policy"] == pytest.approx(5)
 
 
+@pytest.mark.parametrize("place", ["stages.0.rl", "per_method.grpo"])
+def test_a_deep_override_in_a_stage_or_method_keeps_its_neighbours(small, tmp_path, place):
+    recipe = small | {"lora": {"rank": 2, "alpha": 5}, "stages": [{"rl": {"steps": 1}}]}
+    train(recipe, tmp_path, {f"{place}.lora.rank": 3, f"{place}.env.options.max_turns": 3})
+    lora = json.loads((tmp_path / "settings.json").read_text())["settings"]["lora"]
+    assert (lora["rank"], lora["alpha"]) == (3, 5)
+    assert steps_of(tmp_path)[0]["train/turns"] <= 3
+
+
 def test_a_step_that_is_not_finite_is_skipped_and_logged(small, start, tmp_path):
     with pytest.warns(UserWarning, match="not finite"):
         train(small, tmp_path, {"loss": "test_training:broken_loss"})
