@@ -96,7 +96,8 @@ def test_chat_appends_and_drops_reasoning_and_invented_results():
     chat.reset(options={"task": 0})
     reply = f"<think>\\boxed{{4}}? {block('0')}</think>So:\n{block('print(25)')}"
     messages, *_ = chat.step(f"{reply}\nCode execution result: 7 \\boxed{{7}}")
-    assert [message["content"] for message in messages[1:]] == [reply, "\nCode execution result: 25\n\n"]
+    reminder = "Once you know the answer, end with the line: The answer is \\boxed{...}"
+    assert [message["content"] for message in messages[1:]] == [reply, f"\nCode execution result: 25\n\n{reminder}"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ _MEMORY = {
     "stateful": "It has numpy and sympy. Variables are kept from one program to the next.",
 }
 _ENDING = "End with the line: The answer is \\boxed{...}"
+_GO_ON = "Once you know the answer, end with the line: The answer is \\boxed{...}"
 
 _CLASSIC_CODE = (
     "You can run Python, with numpy and sympy. {how} Print what you want to see. {memory} "
@@ -43,6 +44,12 @@ class MathPrompt(Prompt):
             "rules": self._classic_rules(interpreter) if self.style.wording == "classic" else self._rules(interpreter),
             "latest_result": view.observation.strip() if view.info["turn"] else "",
         }
+
+    def follow_up(self, view: View) -> str:
+        """After a program's output, a small model forgets the box unless it is told again."""
+        text = super().follow_up(view)
+        is_reminded = self.style.wording == "classic" or self.style.use_tools or not view.info["format_valid"]
+        return text if is_reminded else f"{text.rstrip()}\n\n{_GO_ON}"
 
     def how_to_reply(self) -> str:
         if self.style.wording == "classic":

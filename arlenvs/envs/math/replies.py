@@ -26,8 +26,9 @@ _LONGEST_LAST_LINE = 400
 _NUMBER = re.compile(r"-?\d(?:[\d,./]*\d)?(?: ?(?:%|(?:hundred|thousand|[mb]illion|dozen)\b))?")
 _WORD = re.compile(r"(?<![\\\w])[A-Za-z]{2,}")
 _HEDGE = re.compile(
-    r"\b(?:not|no|or|than|maybe|twice|half|times|root|squared|negative|minus|plus)\b|n't", re.IGNORECASE
+    r"\b(?:not|no|or|than|maybe|twice|half|times|root|squared|negative|minus|plus|over)\b|n't", re.IGNORECASE
 )
+_SHORT_CLAUSE = re.compile(r"(?:s?he|it|they|we|there|[A-Z][a-z]+) (?:is|are|had|[a-z]+s) \\?\$?-?\d")
 
 _OPENING = re.compile(r"(?<![`~])(`{3,8}|~{3,8})[ \t]{0,8}\{?\.?([\w+-]{0,20})([^`\n]{0,200})\n")
 _PYTHON_LABEL = re.compile(r"(?:i?python|py)[23]?|tool_code", re.IGNORECASE)
@@ -88,17 +89,22 @@ def completed(text: str) -> str:
     return f"{before}{BOX}{line}}}" if is_an_answer else text
 
 
+def answer_in_sentence(text: str) -> str | None:
+    """The answer that a phrase is, or that a sentence gives. It must hold one number, and not qualify it."""
+    if len(text) > _LONGEST_LAST_LINE or _HEDGE.search(text):
+        return None
+    answer = text.strip(" *.:")
+    numbers = _NUMBER.findall(answer)
+    is_sentence = len(_WORD.findall(answer)) > 2 or _SHORT_CLAUSE.match(answer)
+    return (numbers[0] if len(numbers) == 1 else None) if is_sentence else answer
+
+
 def _named_answer(text: str) -> str | None:
-    """What the last line calls the answer, or concludes. A sentence must hold one number, and not qualify it."""
+    """What the last line calls the answer, or concludes."""
     last_line = text.rstrip().rpartition("\n")[2]
     named = _NAMED_ANSWER.search(last_line) if len(last_line) < _LONGEST_LAST_LINE else None
     named = named or _CONCLUSION.fullmatch(last_line)
-    if not named or _HEDGE.search(named[1]):
-        return None
-    answer = named[1].strip(" *.:")
-    numbers = _NUMBER.findall(answer)
-    is_sentence = len(_WORD.findall(answer)) > 2
-    return (numbers[0] if len(numbers) == 1 else None) if is_sentence else answer
+    return answer_in_sentence(named[1]) if named else None
 
 
 def _with_usual_boxes(text: str) -> str:
