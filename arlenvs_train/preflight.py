@@ -59,7 +59,7 @@ def check_stages(stages: list[Sft | Recipe]) -> None:
         specs = training_specs(stage)
         for spec in specs:
             if tokenizer:
-                tokenizer.check(spec.chat.tools, spec.chat.options.images)
+                spec.check_shown_by(tokenizer)
             max_tokens = stage.max_tokens or spec.chat.sampling.get("max_tokens", 0)
             _check_sizes(stage, max_tokens, max(_most_rows(stage, each.chat) for each in specs))
             assert spec.tasks  # a task file that does not fit is named now
@@ -70,7 +70,9 @@ def check_stages(stages: list[Sft | Recipe]) -> None:
 
 
 def _most_rows(recipe: Recipe, chat: arlenvs.Chat) -> int:
-    return 1 if chat.history == "all" and merges_turns(recipe) else chat.unwrapped.max_turns
+    tools_may_change = chat.options.actions == "tools" and not chat.tools  # each change begins a row
+    is_one_row = chat.history == "all" and merges_turns(recipe) and not tools_may_change
+    return 1 if is_one_row else chat.unwrapped.max_turns
 
 
 def _check_sizes(recipe: Recipe, max_tokens: int, rows_each: int) -> None:

@@ -64,7 +64,8 @@ class ArlenvsEnv(vf.Env[ArlenvsEnvConfig]):
 
 async def _ask(interaction: Any, messages: list[Message]) -> Reply:
     """verifiers keeps the conversation and its tokens, so it is sent only what is new."""
-    segment = await interaction.turn(messages[-1]["content"])
+    is_opening = not interaction.trace.nodes and len(messages) > 1  # a task may open with several messages
+    segment = await interaction.turn(messages if is_opening else messages[-1]["content"])
     if segment.terminated and interaction.trace.errors:
         raise BackendError(interaction.trace.errors[-1].message)
     if segment.terminated:

@@ -23,7 +23,8 @@ from arlenvs.policies.expert import Random
 
 ROOT = Path(__file__).parents[1]
 ARLENVS = [sys.executable, "-m", "arlenvs"]
-ENVS = ["sokoban", "alfworld", "webshop", "math", "search"]
+FIRST_ENVS = ["sokoban", "alfworld", "webshop", "math", "search"]  # those of the first release
+ENVS = [*FIRST_ENVS, "tools", "bfcl"]
 
 
 def unavailable(reason):
@@ -79,6 +80,11 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def calls(*made):
+    """The command that makes these calls, each a name and its arguments."""
+    return json.dumps([{"name": name, "arguments": arguments} for name, arguments in made])
 
 
 def wins(env, commands):
@@ -179,11 +185,11 @@ def collect(env, policy, out, **more):
 
 
 def expert_replies(name, task=0, **chat):
-    """The first prompt of a built-in training task, and the replies that win it."""
-    pool = arlenvs.task_pool(name, options={"data": "builtin"}, chat=chat)
+    """The last message of a built-in training task's first prompt, and the replies that win it."""
+    pool = arlenvs.task_pool(name, options={"data": "builtin"}, chat={"actions": "tags"} | chat)
     episode = asyncio.run(arlenvs.run_episode(pool.chat, "expert", task))
     assert episode.success
-    return episode.prompt(0)[0]["content"], [turn.reply for turn in episode.turns]
+    return episode.prompt(0)[-1]["content"], [turn.reply for turn in episode.turns]
 
 
 def python_of(variable, name=""):

@@ -29,7 +29,7 @@ import arlenvs
 from arlenvs.adapters.verl_agent import make_envs
 from arlenvs.rollout.tokens import ChatTokenizer, Sampled, Sampler, TokenPolicy, token_rows
 
-from support import ENVS, ROOT, Server, as_first_released, classic_by_default, completion, read_jsonl
+from support import FIRST_ENVS, ROOT, Server, as_first_released, classic_by_default, completion, read_jsonl
 
 RECORD = ROOT / "tests/fixtures/released-behaviour.json.xz"
 TINY_MODEL = ROOT / "tests/fixtures/training-format-1/start"
@@ -55,7 +55,7 @@ def case(**variants):
     return add
 
 
-EACH_ENV = {env: {"env": env} for env in ENVS}
+EACH_ENV = {env: {"env": env} for env in FIRST_ENVS}
 ENOUGH_TURNS = {"sokoban": 8, "alfworld": 12, "webshop": 7, "math": 4, "search": 4}  # for the expert's first tasks
 
 
@@ -194,7 +194,7 @@ def bare_env(env, **options):
     return {"steps": steps, "render": made.render(), "snapshot": made.snapshot(), "rules": made.rule_options()}
 
 
-@case(**{f"{env}_{name}": {"env": env, "chat": chat} for env in ENVS for name, chat in CHATS.items()})
+@case(**{f"{env}_{name}": {"env": env, "chat": chat} for env in FIRST_ENVS for name, chat in CHATS.items()})
 def replies(env, chat):
     """Every scripted reply, with a new episode whenever one ends."""
     played = pool_of(env, chat, max_turns=6).chat
@@ -246,7 +246,7 @@ def function_policy(env):
 @case(**{name: {"chat": chat} for name, chat in CHATS.items()}, template={"chat": {"template": "prompt.txt"}})
 def chat_options(chat):
     write("prompt.txt", TEMPLATE)
-    return files_of(evaluate(ENVS, "expert", tasks=1, chat=chat, options={"alfworld.max_turns": 5}))
+    return files_of(evaluate(FIRST_ENVS, "expert", tasks=1, chat=chat, options={"alfworld.max_turns": 5}))
 
 
 @case(window={"history": 2}, appending={"history": "all"})
@@ -265,8 +265,8 @@ def arlarena_protocol(policy):
     first = "First: {task_description} {current_observation} {admissible_actions}"
     write("prompts.py", f"A_TEMPLATE_NO_HIS = {first!r}\nA_TEMPLATE = {TEMPLATE!r}")
     write("search.py", "S_TEMPLATE_NO_HIS = '{task_description}'\nS_TEMPLATE = '{step_count} {memory_context}'")
-    chat = {f"{env}.template": "prompts.py" for env in ENVS[:3]} | {"search.template": "search.py"}
-    return files_of(evaluate(ENVS, policy, protocol="arlarena", chat=chat, options={"alfworld.max_turns": 8}))
+    chat = {f"{env}.template": "prompts.py" for env in FIRST_ENVS[:3]} | {"search.template": "search.py"}
+    return files_of(evaluate(FIRST_ENVS, policy, protocol="arlarena", chat=chat, options={"alfworld.max_turns": 8}))
 
 
 @case(expert={"policy": "expert"}, function={"policy": user_code.scripted})
@@ -316,7 +316,7 @@ def token_budget():
 
 
 @case(
-    **{env: {"env": env, "turns": [0, -1]} for env in ENVS},
+    **{env: {"env": env, "turns": [0, -1]} for env in FIRST_ENVS},
     every_turn={"env": "search"},
     seeded_choice={"env": "sokoban", "per_episode": 2, "seed": 4},
 )
@@ -399,7 +399,7 @@ def comparison():
 
 @case()
 def replaying():
-    run = evaluate(ENVS, "expert", tasks=1, concurrency=1)
+    run = evaluate(FIRST_ENVS, "expert", tasks=1, concurrency=1)
     whole = arlenvs.replay(run)
     episodes = read_jsonl("run/episodes.jsonl")
     episodes[0]["turns"][0]["reward"] += 1
@@ -525,7 +525,7 @@ def tokens(protocol=None, history=2, context_length=4096, **sampling):
 @case(
     sokoban={"env": "sokoban", "env_name": "Sokoban", "sokoban": {"dim_room": [7, 7], "mode": "rgb_array"}},
     alfworld={"env": "alfworld", "env_name": "alfworld/AlfredTWEnv"},
-    **{env: {"env": env, "env_name": env} for env in ENVS[2:]},
+    **{env: {"env": env, "env_name": env} for env in FIRST_ENVS[2:]},
 )
 def verl_agent(env, **settings):
     config = {

@@ -16,7 +16,7 @@ import user_code
 import arlenvs
 from arlenvs.retrieval import open_retriever
 
-from support import ENVS, ROOT, as_first_released, classic_by_default, cli, completion, read_jsonl, serving
+from support import FIRST_ENVS, ROOT, as_first_released, classic_by_default, cli, completion, read_jsonl, serving
 
 FIXTURES = ROOT / "tests/fixtures"
 RUNS = FIXTURES / "runs-format-1"
@@ -122,7 +122,7 @@ def test_a_format_1_run_of_every_environment_keeps_its_rewards_replays_and_exten
     folder = shutil.copytree(FIXTURES / "scored-run-format-1", tmp_path / "run")
     assert [episode.total for episode in arlenvs.Run(folder).episodes()] == [10] * 5
     assert arlenvs.replay(folder)["confirmed"]
-    run = arlenvs.evaluate(ENVS, "expert", data="builtin", tasks=2, rewards=["outcome", "invalid"], out=folder)
+    run = arlenvs.evaluate(FIRST_ENVS, "expert", data="builtin", tasks=2, rewards=["outcome", "invalid"], out=folder)
     assert [episode.total for episode in run.episodes()] == [10] * 10
 
 
@@ -262,7 +262,7 @@ def test_a_format_1_snapshot_of_an_unregistered_class_continues():
     assert (env.step("1")[0], env.state) == ("4 left.", user_code.Count(4, (2, 1)))
 
 
-@pytest.mark.parametrize("name", ENVS)
+@pytest.mark.parametrize("name", FIRST_ENVS)
 def test_a_format_1_pickle_continues_its_episode_and_its_random_draws(name):
     """A pickle names the environment's class, and the function that builds it again, by their modules."""
     stored = ENV_SNAPSHOTS[name]
@@ -301,7 +301,7 @@ def test_a_format_1_protocol_file_means_what_it_did(enter, dead_url):
 
 
 @pytest.mark.parametrize(
-    ("name", "env"), [("compact", "sokoban"), ("react", "alfworld"), *(("arlarena", e) for e in ENVS)]
+    ("name", "env"), [("compact", "sokoban"), ("react", "alfworld"), *(("arlarena", e) for e in FIRST_ENVS)]
 )
 def test_a_format_1_copy_of_a_shipped_protocol_still_finds_its_prompt(tmp_path, name, env):
     """Such a copy names the class of its prompt by its module."""

@@ -7,20 +7,27 @@ loop and calls our tools.
 import asyncio
 import inspect
 import json
+import keyword
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
+from types import GenericAlias, NoneType
 from typing import Any, Literal
 
 from arlenvs._support.threads import run_to_end
 from arlenvs.adapters.base import Adapter, PayingRollout
 from arlenvs.adapters.budget import Budget, cut_to_request
-from arlenvs.chat.messages import NOT_RUN
-from arlenvs.core.types import Message, Reply, Tool, ToolCall
+from arlenvs.chat.tool_prompt import ToolPrompt
+from arlenvs.core.types import Message, Reply, ToolCall
 from arlenvs.errors import OptionError
 from arlenvs.policies.samplers import BatchSampler
-from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampled, TokenPolicy, token_rows
+from arlenvs.policies.tokens import OneRowPolicy
+from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampled, token_rows
 
 __all__ = ["ReplyHooks", "ToolHooks"]
 _ENDED = "The episode has ended. Call no more tools."
+_TRLS_OWN = ("reset", "get_reward")
+_PYTHON_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict, "null": NoneType}
 
 
 class ReplyHooks:
@@ -48,7 +55,7 @@ class ReplyHooks:
             budget = Budget(sampler, sampler.context_length, trainer.max_completion_length, one_row=True)
             # A first reply that met the end of the context would leave the episode without a turn.
             longest = min(trainer.max_completion_length, sampler.context_length // 2)
-            policy = TokenPolicy(budget, tokenizer, max_tokens=self._adapter.max_tokens(spec) or longest)
+            policy = OneRowPolicy(budget, tokenizer, max_tokens=self._adapter.max_tokens(spec) or longest)
             episode, total = await self._adapter.play(
                 spec, policy, task_id, sample=sample, step=trainer.state.global_step
             )
@@ -145,8 +152,14 @@ class ToolHooks:
         chat = self._adapter.spec().chat
         if chat.options.think == "required":
             raise OptionError("TRL shows a tool only its arguments, so think='required' cannot be checked.")
+        if not chat.tools:
+            raise OptionError(
+                f"TRL's loop offers the same tools in every task, and stops at the first reply without a call. "
+                f"{chat.unwrapped.id} has no such tools, so use ReplyHooks."
+            )
         # TRL offers the model every public method of the class.
-        self._tools = type("Tools", (_ToolEnvironment,), {tool.name: _as_method(tool) for tool in chat.prompt.tools})
+        methods = {tool["function"]["name"]: _as_method(**tool["function"]) for tool in chat.tools}
+        self._tools = type("Tools", (_ToolEnvironment,), methods)
 
     def dataset(self, split: str | None = None) -> Any:
         """The prompts are empty: TRL appends what `reset` gives."""
@@ -179,7 +192,7 @@ class ToolHooks:
 class _ToolEnvironment:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        self._is_busy = False
+        self._calls: list[ToolCall] = []  # of the reply that TRL is going through
         self._fault: Exception | None = None
 
     def reset(self, task_id: str, split: str | None = None, **row: Any) -> str:
@@ -188,22 +201,31 @@ class _ToolEnvironment:
         return str(self._rollout.new_messages[-1]["content"])
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> str:
-        if self._is_busy:
-            return NOT_RUN
+        """TRL starts all the calls of a reply together, and here they are played as the one reply that they are."""
+        place = len(self._calls)
+        self._calls.append(ToolCall("", name, json.dumps(arguments)))
+        if not place:
+            self._results = asyncio.ensure_future(self._play_calls())
+        return (await self._results)[place]
+
+    async def _play_calls(self) -> list[str]:
+        await asyncio.sleep(0)
+        calls = tuple(self._calls)
+        self._calls = []
         if self._rollout.is_finished or self._fault:
-            return _ENDED
-        self._is_busy = True
+            return [_ENDED] * len(calls)
         try:
-            await asyncio.sleep(0)  # the other calls of this reply start now, and find it busy
-            await self._rollout.pay_for(Reply(tool_calls=(ToolCall("", name, json.dumps(arguments)),)))
+            await self._rollout.pay_for(Reply(tool_calls=calls))
         except Exception as error:  # TRL would show it to the model, and train on what follows
             self._fault = error
             self._rollout.close()
-            return _ENDED
-        finally:
-            self._is_busy = False
-        result = self._rollout.new_messages[0]["content"]
-        return f"{self._rollout.info['observation']}\n\n{_ENDED}".lstrip() if self._rollout.is_finished else str(result)
+            return [_ENDED] * len(calls)
+        results = [str(message["content"]) for message in self._rollout.new_messages if message["role"] == "tool"]
+        results = results or [str(self._rollout.new_messages[0]["content"])] * len(calls)  # it was too long to read
+        if self._rollout.is_finished:
+            is_each = isinstance(self._rollout.chat.prompt, ToolPrompt)
+            results[0] = f"{results[0] if is_each else self._rollout.info['observation']}\n\n{_ENDED}".lstrip()
+        return results
 
     async def _finish(self, last: Message) -> PayingRollout:
         """TRL stops at a reply without a call, which is a turn too: it may hold an answer."""
@@ -216,17 +238,40 @@ class _ToolEnvironment:
         return self._rollout
 
 
-def _as_method(tool: Tool) -> Callable[..., Any]:
+def _as_method(name: str, description: str, parameters: dict[str, Any]) -> Callable[..., Any]:
     """With the signature and the docstring from which transformers writes its schema."""
 
     async def method(self: _ToolEnvironment, /, **arguments: Any) -> str:
-        return await self._call(tool.name, arguments)
+        return await self._call(name, arguments)
 
-    kind = Literal[tool.choices] if tool.choices else str
-    names = (inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", tool.parameter))
-    own, parameter = names
-    method.__signature__ = inspect.Signature([own, parameter.replace(annotation=kind)])  # type: ignore[attr-defined]
-    method.__name__ = tool.name
-    method.__annotations__ = {tool.parameter: kind}
-    method.__doc__ = f"{tool.description}\n\nArgs:\n    {tool.parameter}: The {tool.parameter}."
+    schemas = parameters.get("properties", {})
+    is_python = all(key.isidentifier() and not keyword.iskeyword(key) and key != "self" for key in schemas)
+    if name in _TRLS_OWN or name.startswith("_") or not is_python:
+        raise OptionError(f"TRL cannot offer the tool {name} under its names. Rename it, or use ReplyHooks.")
+    signature = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+    notes = []
+    for key, schema in schemas.items():
+        default = inspect.Parameter.empty if key in parameters.get("required", ()) else schema.get("default")
+        signature.append(
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=_type(schema))
+        )
+        # What a Python type cannot say is said in words.
+        shape = schema | {key: parameters[key] for key in ("$defs",) if key in parameters}
+        form = f" Its schema: {json.dumps(shape)}" if "properties" in schema or "$ref" in json.dumps(schema) else ""
+        notes.append(f"    {key}: {' '.join(schema.get('description', f'The {key}.').split())}{form}")
+    method.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
+    method.__name__ = name
+    method.__annotations__ = {parameter.name: parameter.annotation for parameter in signature[1:]}
+    summary = " ".join(description.replace("Returns:", "It returns:").replace("Args:", "It takes:").split()) or name
+    method.__doc__ = "\n".join([f"{summary}\n", "Args:", *notes]) if notes else summary
     return method
+
+
+def _type(schema: dict[str, Any]) -> Any:
+    if "enum" in schema:
+        return Literal[tuple(schema["enum"])]
+    if choices := schema.get("anyOf"):
+        return reduce(operator.or_, map(_type, choices))
+    if schema.get("type") == "array":
+        return GenericAlias(list, _type(schema["items"])) if schema.get("items") else list
+    return _PYTHON_TYPES.get(str(schema.get("type")), dict if "$ref" in schema else Any)

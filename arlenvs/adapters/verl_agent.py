@@ -15,6 +15,7 @@ from arlenvs._support.threads import in_thread, run_to_end
 from arlenvs.adapters.base import Adapter, PayingRollout
 from arlenvs.chat.protocol import Protocol
 from arlenvs.core import registry
+from arlenvs.core.calls import calls_in
 from arlenvs.core.tasks import UnknownSplitError
 from arlenvs.core.types import Info
 from arlenvs.errors import OptionError
@@ -141,6 +142,7 @@ def _info(rollout: PayingRollout, has_moved: bool) -> Info:
     info = rollout.info
     env = rollout.chat.unwrapped
     is_call = has_moved and env.calls_tools and info["valid"] and info.get("stop_reason") not in ("done", "void")
+    is_call = is_call and ("tools" not in info or bool(calls_in(info["command"])))  # a plain reply may end a turn
     is_shop = registry.short_name(env.id) == "webshop"  # whose manager asks only for the format
     return {
         **info,

@@ -13,7 +13,8 @@ from gymnasium.utils import RecordConstructorArgs
 from arlenvs._support.hashing import fingerprint
 from arlenvs._support.threads import in_thread
 from arlenvs.chat.messages import content_with, copies_of, turn_messages
-from arlenvs.chat.protocol import ChatOptions, Protocol
+from arlenvs.chat.protocol import Protocol
+from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core import snapshots
 from arlenvs.core.env import Env
 from arlenvs.core.prompt import Exchange, History, Parsed, Style, View
@@ -55,7 +56,8 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     Options, each of which overrides the protocol's:
         history: how many past turns a fresh prompt shows, or "all" to append to one conversation.
         think: "optional", or "required" to count a reply without reasoning as badly formed.
-        actions: "tags" for `<action>` blocks, or "tools" for native tool calls.
+        actions: "tags" for blocks in the reply's text, or "tools" for native tool calls. The second is the default
+            where the environment is made of tools.
         images: send the environment's picture in place of its text.
         show_actions: list the admissible commands.
         template: a file whose text replaces the prompt's.
@@ -74,11 +76,11 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self.action_space = ReplySpace()
         self.protocol = Protocol.load(protocol)
         section = self.protocol.section(self.unwrapped.id)
-        self.options = ChatOptions.parse(section.chat | options, "Chat")
+        prompt_class = section.prompt_class() or self.unwrapped.prompt
+        self.options = section.chat_options(prompt_class, options)
         if self.options.images and not self.unwrapped.has("picture"):
             raise OptionError(f"{self.unwrapped.id} has no pictures, so images=True cannot work.")
         self.sampling = section.sampling
-        prompt_class = section.prompt_class() or self.unwrapped.prompt
         file = self.options.template or section.fetch_prompt_file()
         style = Style(
             think_required=self.options.think == "required",
@@ -94,6 +96,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         usual: History = "all" if style.use_tools else prompt_class.history
         self.history = usual if self.options.history is None else self.options.history
         self.memory = Memory()
+        self._offer({"tools": self.unwrapped._fixed_tools()})
 
     @property
     def unwrapped(self) -> Env[Any]:
@@ -107,14 +110,27 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
     @property
     def tools(self) -> list[dict[str, Any]] | None:
-        """The tools to offer the model, in the OpenAI form, where `actions="tools"`."""
-        return [tool.schema() for tool in self.prompt.tools] if self.prompt.style.use_tools else None
+        """The tools to offer the model in the present turn, in the OpenAI form, where `actions="tools"`."""
+        return copy.deepcopy(self._offered) if isinstance(self.prompt, ToolPrompt) else self._offered
+
+    @property
+    def _offered(self) -> list[dict[str, Any]] | None:
+        """Never an empty list, which providers refuse."""
+        if not self.prompt.style.use_tools:
+            return None
+        if isinstance(self.prompt, ToolPrompt):
+            return self.prompt.schemas or None
+        return [tool.schema() for tool in self.prompt.tools]
 
     def settings(self) -> dict[str, Any]:
         """All that decides what the model sees and how it is read. The prompt counts by its content."""
         editions = {key: getattr(self.prompt.style, key) for key in EDITION_KEYS}
         options = without_classic(self.options.model_dump(exclude={"template"}) | editions)
-        prompt = f"{type(self.prompt).__name__}-{fingerprint([self.prompt.specimen(), self.tools])}"
+        if isinstance(self.prompt, ToolPrompt):  # its tools are the environment's, and count through that fingerprint
+            content: list[Any] = [type(self.prompt)(self.prompt.style).specimen()]
+        else:
+            content = [self.prompt.specimen(), self.tools]
+        prompt = f"{type(self.prompt).__name__}-{fingerprint(content)}"
         return options | {"history": self.history, "prompt": prompt}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[list[Message], Info]:
@@ -178,12 +194,17 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             raise DataError("This is not a snapshot of a Chat. Restore an environment's on the environment.") from None
         info = self._info(*self.unwrapped.restore(snapshot["env"]), memory.last)
         self.prompt = twin.prompt
+        self._offer(info)
         self.memory = memory._replace(info=dict(info), reset={"options": {"task": info["task_id"]}})
         return copies_of(memory.messages), info
 
     def _use_editions(self, editions: Mapping[str, Any]) -> None:
         if any(getattr(self.prompt.style, key) != edition for key, edition in editions.items()):
             self.prompt = type(self.prompt)(replace(self.prompt.style, **editions))
+
+    def _offer(self, info: Mapping[str, Any]) -> None:
+        if isinstance(self.prompt, ToolPrompt):
+            self.prompt = self.prompt.at(info)
 
     def _read(self, action: str | Reply) -> tuple[Reply, Parsed]:
         reply = Reply.of(action)
@@ -194,6 +215,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     ) -> tuple[list[Message], Info]:
         self._use_editions({key: getattr(self.options, key) for key in EDITION_KEYS})  # a snapshot may have had others
         info = self._info(observation, info, Memory().last)
+        self._offer(info)
         shown = self.prompt.format_observation(observation, info)
         names_a_task = (options or {}).keys() <= {"task"}  # by an index, or by leaving it to the seed
         self.memory = Memory(
@@ -208,6 +230,9 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         """Take in the `result` of the environment's step."""
         observation, reward, terminated, truncated, info = result
         info = self._info(observation, info, parsed)
+        earlier = self.prompt
+        offered = self._offered
+        self._offer(info)
         shown = self.prompt.format_observation(observation, info)
         is_current = self.prompt.style.wording == "current"
         told = info  # only the prompt sees the error, so that a restored chat gives the same info
@@ -216,11 +241,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         before = self.memory
         past: tuple[Exchange, ...] = ()
         if self.history == "all":
-            answer = self._content(self.prompt.follow_up(View(shown, told, ())))
-            echo = self.prompt.echo(reply, parsed.command)
-            if is_current and not (echo.strip() or reply.tool_calls):
-                echo = _EMPTY_REPLY
-            messages = (*before.messages, *turn_messages(reply, text=echo, answer=answer, turn=info["turn"]))
+            messages = (*before.messages, *self._exchange(reply, View(shown, told, ()), earlier))
         else:
             past = (*before.past, Exchange(before.shown, parsed.command))[-self.history :] if self.history else ()
             messages = self._fresh_prompt(View(shown, told, past))
@@ -233,6 +254,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             valid=info["valid"],
             reward=reward,
             player=reply.player or "caller",
+            tools=offered,
         )
         self.memory = Memory(
             shown=shown,
@@ -246,7 +268,21 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         )
         return copies_of(messages), reward, terminated, truncated, info
 
+    def _exchange(self, reply: Reply, view: View, earlier: Any) -> list[Message]:
+        """The reply and what answers it, for a history that appends. `earlier` is the prompt that was replied to."""
+        echo = self.prompt.echo(reply, view.info["command"])
+        if self.prompt.style.wording == "current" and not (echo.strip() or reply.tool_calls):
+            echo = _EMPTY_REPLY
+        results = None
+        if isinstance(self.prompt, ToolPrompt):
+            results, text = self.prompt.answer(reply, view, earlier)
+        else:
+            text = self.prompt.follow_up(view)
+        return turn_messages(reply, text=echo, answer=self._content(text), turn=view.info["turn"], results=results)
+
     def _fresh_prompt(self, view: View) -> tuple[Message, ...]:
+        if isinstance(self.prompt, ToolPrompt) and self.history == "all":
+            return tuple(self.prompt.opening(view))
         return ({"role": "user", "content": self._content(self.prompt.render(view))},)
 
     def _content(self, text: str) -> str | list[dict[str, Any]]:
@@ -267,3 +303,12 @@ def catch_up(chat: Chat) -> None:
     env = chat.unwrapped
     if any(chat.memory.info.get(key) != env.info[key] for key in ("task_id", "turn")):
         chat._begin(env._last_step().observation, env.info)
+
+
+def fork_to_reset(chat: Chat) -> Chat:
+    """A fork that will begin another episode. It takes nothing of one that `chat` is playing, even in a thread."""
+    if not isinstance(chat.env, Env):
+        return chat.fork()
+    twin = copy.copy(chat)
+    twin.env = chat.env._fork_to_reset()
+    return twin

@@ -46,7 +46,7 @@ def _of_env(env: Env[Any], section: Section) -> Iterator[Comparison]:
 
 
 def _of_chat(chat: Chat, section: Section) -> Iterator[Comparison]:
-    fixed = ChatOptions(**section.chat)
+    fixed = section.chat_options(type(chat.prompt), {})
     yield "history", chat.prompt.history if fixed.history is None else fixed.history, chat.history
     for key in sorted(ChatOptions.model_fields.keys() - {"history", "template"}):
         yield key, getattr(fixed, key), getattr(chat.options, key)

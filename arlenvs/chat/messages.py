@@ -13,7 +13,7 @@ from arlenvs.core.types import Message, Reply, ToolCall, arguments_of
 from arlenvs.errors import DataError
 
 PNG_URL = "data:image/png;base64,"
-NOT_RUN = "Not run: only the first call of a reply counts."
+_NOT_RUN = "Not run: only the first call of a reply counts."
 
 _TOO_LONG = "(This reply was over the length limit, and was not read.)"
 
@@ -54,22 +54,27 @@ def data_url(pixels: Pixels) -> str:
     return PNG_URL + base64.b64encode(encoded.getvalue()).decode()
 
 
-def turn_messages(reply: Reply, *, text: str, answer: Any, turn: int) -> list[Message]:
-    """The model's `reply`, shown as `text`, and then the environment's `answer`."""
+def turn_messages(
+    reply: Reply, *, text: str, answer: Any, turn: int, results: Sequence[str] | None = None
+) -> list[Message]:
+    """The model's `reply`, shown as `text`, and then the environment's `answer`.
+
+    `results` has a text for each call, where all of them are run. Otherwise `answer` is the result of the first.
+    """
     if reply.too_long or not reply.tool_calls:
         said = {"content": _TOO_LONG} if reply.too_long else {"content": text, **(reply.extra or {})}
         return [{"role": "assistant", **said}, {"role": "user", "content": answer}]
     calls = call_messages(reply, turn)
-    # Every call needs an answer, and a tool message cannot hold an image.
-    has_image = not isinstance(answer, str)
-    results = ["The result follows." if has_image else answer, *[NOT_RUN] * (len(calls) - 1)]
+    if results is None:  # every call needs an answer, and a tool message cannot hold an image
+        first, answer = (answer, "") if isinstance(answer, str) else ("The result follows.", answer)
+        results = [first, *[_NOT_RUN] * (len(calls) - 1)]
     return [
         {"role": "assistant", "content": text, "tool_calls": calls, **(reply.extra or {})},
         *(
             {"role": "tool", "tool_call_id": call["id"], "content": result}
             for call, result in zip(calls, results, strict=True)
         ),
-        *([{"role": "user", "content": answer}] if has_image else []),
+        *([{"role": "user", "content": answer}] if answer else []),
     ]
 
 

@@ -1,5 +1,6 @@
 """A protocol is one small file that makes a number comparable with a paper's. It fixes the settings here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from arlenvs._support.settings import Location, Settings, load_object, parse_yaml
+from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core import registry
 from arlenvs.core.prompt import Prompt
 from arlenvs.core.types import EDITION_KEYS, Edition
@@ -82,6 +84,11 @@ class Section(Settings):
         if not (isinstance(found, type) and issubclass(found, Prompt)):
             raise OptionError(f"{self.prompt} is not a subclass of arlenvs.Prompt.")
         return found
+
+    def chat_options(self, prompt: type[Prompt], given: Mapping[str, Any]) -> ChatOptions:
+        """Those that are `given`, over the protocol's, over the defaults for this kind of prompt."""
+        usual = {"actions": "tools"} if issubclass(prompt, ToolPrompt) else {}
+        return ChatOptions.parse({**usual, **self.chat, **given}, "Chat")
 
     def fetch_prompt_file(self) -> Path | None:
         if self.prompt_file is None:

@@ -46,16 +46,33 @@ def show_summary(summary: Json) -> None:
         data = "built-in data, not the benchmark" if env["stand_in"] else env["data"]
         show(f"\n{env_id} on {data} (fingerprint {env['fingerprint']}), split {env['split']}", "bold")
         show_table(("", ""), _rows(env, summary["samples"]))
+        metrics = [name for name in env["metrics"] if not name.startswith("calls/")]  # there may be dozens
         for tag, values in env["tags"].items():
             show()
-            rows = (_tag_row(value, row, env["metrics"]) for value, row in values.items())
-            show_table((tag, "episodes", "success", "score", *env["metrics"]), rows)
+            rows = (_tag_row(value, row, metrics) for value, row in values.items())
+            show_table((tag, "episodes", "success", "score", *metrics), rows)
+        if "leaderboard" in env:
+            _show_leaderboard(env["leaderboard"], is_stand_in=env["stand_in"])
         if env["note"]:
             show(f"Note: {env['note']}", "dim")
     _show_warnings(summary)
 
 
-def _tag_row(value: str, row: Json, metrics: Json) -> tuple[object, ...]:
+def _show_leaderboard(board: Json, *, is_stand_in: bool) -> None:
+    columns = [
+        name
+        for name in ("non_live", "live", "irrelevance", "multi_turn", "relevance", "overall")
+        if board[name] is not None
+    ]
+    show("\nAs BFCL's leaderboard adds them up, where a category that was not run counts as 0:")
+    show_table(columns, [[f"{board[name]:.1%}" for name in columns]])
+    shares = ", ".join(f"{name} {share:.1%}" for name, share in board["not_run"].items())
+    show(f"arlenvs does not run these parts of the overall score: {shares}.", "dim")
+    if board["incomplete"] or is_stand_in:
+        show("This run is not the whole benchmark, so it does not compare. For that, use --protocol bfcl.", "yellow")
+
+
+def _tag_row(value: str, row: Json, metrics: list[str]) -> tuple[object, ...]:
     means = (f"{row['metrics'][name]:.3f}" if name in row["metrics"] else "" for name in metrics)
     return value, row["episodes"], _percent(row["success"]), _share(row["score"]), *means
 

@@ -22,12 +22,12 @@ def need_extra() -> None:
         raise MissingExtraError("A server", "serve")
 
 
-def serve(what: str, site: Any, *, host: str, port: int, **more: Any) -> None:
+def serve(what: str, site: Any, *, host: str, port: int, route: str = "", **more: Any) -> None:
     from arlenvs.net import server
 
     token = os.environ.get("ARLENVS_TOKEN") or None
     path = "$ARLENVS_TOKEN/" if token else ""
-    server.serve(site, host, port, token, lambda url: show(f"{what} is at {url}/{path}"), **more)
+    server.serve(site, host, port, token, lambda url: show(f"{what} is at {url}/{path}{route}"), **more)
 
 
 @app.command("env")
@@ -40,17 +40,26 @@ def env(
     max_sessions: Annotated[int, Option(min=1, help="Connections at a time.")] = 4096,
     idle_seconds: Annotated[float, Option(min=0.01, help="Close a session that is silent for so long.")] = 1800,
     reveal: Annotated[bool, Option("--reveal", help="Hand out solve(), the expert and hidden state.")] = False,
+    mcp: Annotated[bool, Option("--mcp", help="Offer it to MCP clients too, at /mcp.")] = False,
     host: Host = "127.0.0.1",
     port: Port = 8000,
 ) -> None:
-    """Serve an environment over OpenEnv's WebSocket protocol."""
+    """Serve an environment over OpenEnv's WebSocket protocol, and with --mcp over MCP."""
     from arlenvs.rollout.spec import EnvSpec
     from arlenvs.serve.environment import LIMITS, create_app
 
-    served = EnvSpec.of(name, protocol=protocol, options=env_options(option, data, split)).env
-    served.check_services()
-    site = create_app(served, max_sessions=max_sessions, idle_seconds=idle_seconds, reveal=reveal)
-    serve(f"{served.id}, split {served.split},", site, host=host, port=port, limits=LIMITS)
+    if mcp and not find_spec("mcp"):
+        raise MissingExtraError("--mcp", "mcp")
+    with EnvSpec.of(name, protocol=protocol, options=env_options(option, data, split)).env as served:
+        served.check_services()
+        site = create_app(served, max_sessions=max_sessions, idle_seconds=idle_seconds, reveal=reveal)
+        if mcp:
+            from arlenvs.serve.mcp import Episodes, with_mcp
+
+            episodes = Episodes(served, max_episodes=max_sessions, idle_seconds=idle_seconds, reveal=reveal)
+            site = with_mcp(site, episodes, served.id)
+        what = f"{served.id}, split {served.split},"
+        serve(what, site, host=host, port=port, route="mcp" if mcp else "", limits=LIMITS)
 
 
 @app.command("webshop")

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from arlenvs.conformance.checks import CHECKS, NotApplicableError, Subject
+from arlenvs.rollout.spec import EnvSource
 
 __all__ = ["CheckResult", "check"]
 
@@ -15,7 +16,7 @@ class CheckResult(NamedTuple):
 
 def check(env: str, **options: Any) -> list[CheckResult]:
     """Run the suite on an id, a short name or `module:Id`, made with `options`."""
-    subject = Subject(env, options)
+    subject = Subject(EnvSource.find(env), options)
     subject.make()  # a bad name, option or file is the caller's error, not a failed check
     return [_run(name, subject) for name in CHECKS]
 

@@ -18,6 +18,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 
@@ -40,23 +41,22 @@ _GROWTH_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class Subject:
-    name: str
+    source: EnvSource
     options: Mapping[str, Any]
 
     def make(self) -> Env[Any]:
-        source = EnvSource.find(self.name)
-        builtin = {"data": "builtin"} if source.env_class.stands_in else {}
-        return source.make(**{**builtin, **self.options})
+        has_own_data = self.source.registration and "data" in self.source.registration.kwargs
+        builtin = {"data": "builtin"} if self.source.env_class.stands_in and not has_own_data else {}
+        return self.source.make(**{**builtin, **self.options})
 
     def in_another_process(self, hash_seed: int, seeds: list[int], snapshots: list[Any]) -> Any:
         """The episodes of `seeds`, and how play goes on from each snapshot, in a new interpreter."""
-        kind = EnvSource.find(self.name).env_class
-        name = self.name if ":" in self.name else f"{kind.__module__}:{kind.__name__}"
-        request = {"name": name, "options": dict(self.options), "seeds": seeds, "snapshots": snapshots}
+        # By value where it must be, since the options may hold functions of a notebook or a script.
+        request = cloudpickle.dumps((self.source, self.options, seeds, snapshots))
         environment = os.environ | {"PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": os.pathsep.join(sys.path)}
         child = subprocess.run(
             [sys.executable, "-c", _CHILD],
-            input=json.dumps(request, default=str),
+            input=request.hex(),
             env=environment,
             capture_output=True,
             text=True,
@@ -67,11 +67,11 @@ class Subject:
 
 
 def serve_child() -> None:
-    request = json.load(sys.stdin)
-    subject = Subject(request["name"], request["options"])
-    episodes = [episode(subject.make(), seed) for seed in request["seeds"]]
+    source, options, seeds, snapshots = pickle.loads(bytes.fromhex(sys.stdin.read()))
+    subject = Subject(source, options)
+    episodes = [episode(subject.make(), seed) for seed in seeds]
     continued = []
-    for snapshot in request["snapshots"]:
+    for snapshot in snapshots:
         env = subject.make()
         env.restore(snapshot)
         continued.append(play(env))
@@ -184,7 +184,7 @@ def solver(subject: Subject) -> None:
     """solve() wins, from the start and from mid-episode, and changes nothing."""
     if not subject.make().has("solve"):
         raise NotApplicableError("It has no solve().")
-    patient = Subject(subject.name, {**subject.options, "max_turns": 1000})
+    patient = Subject(subject.source, {**subject.options, "max_turns": 1000})
     fresh = [patient.make() for _ in _SEEDS]
     for seed, env in zip(_SEEDS, fresh, strict=True):
         env.reset(seed=seed)

@@ -47,6 +47,15 @@ class Options(Settings):
     # Options that shape the built-in data, and mean nothing with any other.
     builtin_only: ClassVar[tuple[str, ...]] = ()
 
+    @classmethod
+    def _safe_to_rebuild(cls, rule_options: Mapping[str, Any]) -> dict[str, Any]:
+        """The `local` options that can be taken from a run's record, because they name only code of ours."""
+        return {}
+
+    def _data_name(self) -> str:
+        """What reports and records call the data."""
+        return self.data or "builtin"
+
     @model_validator(mode="after")
     def _check_builtin_only(self) -> Self:
         for key in self.builtin_only:
@@ -85,7 +94,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         self._set_render_mode(self.options.render_mode)
         self.observation_space = TextSpace()
         self.action_space = TextSpace()
-        self.data = self.options.data or "builtin"
+        self.data = self.options._data_name()
         if self.data != "builtin" and not self.reads_data:
             raise OptionError(f"{self._class_id} takes no data. One that reads self.data sets reads_data = True.")
         self.splits = tuple(self.list_splits())
@@ -297,7 +306,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         task = self.find_task(stored.task_id) or self._tasks_of("all").find(stored.task_id)
         if task is None:
             raise DataError(f"The snapshot's task {stored.task_id!r} is not in {self.data}.")
-        twin = self.fork()  # so that a damaged snapshot leaves this episode as it was
+        twin = self._fork_to_reset()  # so that a damaged snapshot leaves this episode as it was
         state = snapshots.load_state(type(self), stored.state, twin._begin(task).state)
         step = twin._last = Step(state, **stored.last.model_dump())
         twin._turn = stored.turn
@@ -315,7 +324,19 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         options = {key: getattr(self.options, key) for key in self.options.model_fields_set}
         kept = {key: getattr(self, key) for key in ("spec", "_np_random", "_np_random_seed")}
         episode = None if self._last is None else self.snapshot()
-        return _unpickle, (type(self), options | {"data": self.data}, kept, episode)
+        return _unpickle, (type(self), options | {"data": self.options.data or "builtin"}, kept, episode)
+
+    def _fork_to_reset(self) -> Self:
+        """A fork that will begin another episode, and so needs nothing of this one."""
+        return self.fork()
+
+    def _fixed_tools(self) -> list[dict[str, Any]]:
+        """The `info["tools"]` of an environment that is made of tools, if they are the same in every turn and task."""
+        return []
+
+    def _step_info(self, step: Step[StateT], *, has_ended: bool) -> Mapping[str, Any]:
+        """Keys that join the info of one step, as `fixed_info` joins them all."""
+        return {}
 
     def _set_render_mode(self, mode: str | None) -> None:
         if mode not in (None, *self.metadata["render_modes"]):
@@ -341,6 +362,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         return self._last
 
     def _info(self, step: Step[StateT]) -> Info:
+        has_ended = bool(step.done) or self._turn >= self.max_turns
         info: Info = {
             "task_id": self.task.id,
             "instruction": self._instruction,
@@ -349,10 +371,11 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
             "score": float(step.success if step.score is None else step.score),
             "valid": bool(step.valid),
             **self.fixed_info,
+            **self._step_info(step, has_ended=has_ended),
         }
         if step.actions is not None:
             info["actions"] = list(step.actions)
-        if step.done or self._turn >= self.max_turns:
+        if has_ended:
             info["stop_reason"] = step.stop_reason if step.done else "max_turns"
             info["metrics"] = {name: float(value) for name, value in self.metrics().items()}
             if step.submitted is not None:

@@ -201,6 +201,7 @@ class Turn:
     policy_seconds: float = 0.0
     env_seconds: float = 0.0
     parts: dict[str, float] = field(default_factory=dict)  # other rewards, by name
+    tools: list[dict[str, Any]] | None = None  # those that were offered natively, in the OpenAI form
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,7 +220,7 @@ class Episode:
     observation: str = ""  # the last one
     info: Info = field(default_factory=dict)  # the last one
     appends: bool = False  # whether each prompt extends the one before
-    tools: list[dict[str, Any]] | None = None
+    tools: list[dict[str, Any]] | None = None  # of the first turn
     error: str | None = None
     branch: dict[str, int] | None = None  # the recorded `sample` that it continues, and from which `turn`
     roles: dict[str, Role] = field(default_factory=dict)  # of the parts that its turns should have
@@ -251,13 +252,23 @@ class Episode:
 
     def to_json(self, *, tokens: bool = False) -> dict[str, Any]:
         """As JSON values. Token arrays are large, so they are kept only on request."""
-        turns = [_fields_of(turn) | {"reply": _reply_to_json(turn.reply, tokens)} for turn in self.turns]
+        turns = []
+        offered = self.tools
+        for turn in self.turns:
+            turns.append(_fields_of(turn) | {"reply": _reply_to_json(turn.reply, tokens)})
+            if turn.tools in (None, offered):  # tools are long, so they are stored only where they change
+                del turns[-1]["tools"]
+            offered = turn.tools or offered
         return _fields_of(self) | {"turns": turns}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Episode":
         """The reverse of `to_json`. Fields that this release does not know are ignored."""
-        turns = [Turn(**_known(Turn, turn) | {"reply": _reply_from_json(turn["reply"])}) for turn in stored["turns"]]
+        turns = []
+        offered = stored.get("tools")
+        for turn in stored["turns"]:
+            offered = turn.get("tools", offered)
+            turns.append(Turn(**_known(Turn, turn) | {"reply": _reply_from_json(turn["reply"]), "tools": offered}))
         return cls(**_known(cls, stored) | {"turns": turns})
 
 

@@ -3,20 +3,28 @@
 import hashlib
 import os
 import re
+import shutil
+import subprocess
+import sys
+import tempfile
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
+from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
 
 from arlenvs._support.files import atomic_write, locked
 from arlenvs._support.hashing import fingerprint
+from arlenvs._support.privacy import without_secrets
 from arlenvs._support.progress import logged_if_slow
 from arlenvs.errors import DataError
 
 _HUB = "https://huggingface.co/"
+_PIP = "pip:"
+_PIP_SECONDS = 600
 _WRONG_CHECKSUM = "a file with the wrong checksum"
 # How those things begin that a proxy or a mirror sends in place of data, with the status 200.
 _NOT_DATA = {
@@ -31,6 +39,13 @@ class Download:
     url: str
     name: str  # its path inside the entry's folder
     sha256: str | None = None
+
+    @property
+    def origin(self) -> str:
+        """Where a user gets it by hand."""
+        if not self.url.startswith(_PIP):
+            return self.url
+        return f"the file from: pip download --no-deps {_requirement(self)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +89,7 @@ class Entry:
         reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         missing = [file for file in self.downloads if not (self.folder / file.name).is_file()]
         mirror = " HF_ENDPOINT can name a mirror." if self.downloads[0].url.startswith(_HUB) else ""
-        steps = "".join(f"\n  {file.url}\n    as {self.folder / file.name}" for file in missing)
+        steps = "".join(f"\n  {file.origin}\n    as {self.folder / file.name}" for file in missing)
         return f"Cannot download {self.name}: {reason}.{mirror}\nTo supply it yourself, save{steps}"
 
     def _verify(self, file: Download, target: Path) -> None:
@@ -84,7 +99,7 @@ class Entry:
             if _stamp_file(target).read_text() == _stamp(target) and not _not_data(target):
                 return
         flaw = _flaw(file, target)
-        message = f"{target} is {flaw}. Delete it, or replace it with {file.url}."
+        message = f"{target} is {flaw}. Delete it, or replace it with {file.origin}."
         if flaw is None:
             _mark_verified(target)
         elif flaw == _WRONG_CHECKSUM and self.first_folder:
@@ -112,7 +127,7 @@ def _download(file: Download, target: Path) -> None:
         if target.is_file():  # another process got it while this one waited
             return
         with atomic_write(target, resumes=True) as draft, logged_if_slow(f"Downloading {file.url}"):
-            retrying(_complete, file, draft)
+            retrying(_pip_download if file.url.startswith(_PIP) else _complete, file, draft)
             if flaw := _flaw(file, draft):
                 draft.unlink()
                 raise DataError(f"the server sent {flaw}")
@@ -140,6 +155,23 @@ def _complete(file: Download, draft: Path) -> None:
         if error.response.headers.get("content-range") != f"bytes */{held}":  # else the draft is whole already
             draft.unlink()
             _complete(file, draft)
+
+
+def _requirement(file: Download) -> str:
+    return file.url.removeprefix(_PIP).partition("/")[0]
+
+
+def _pip_download(file: Download, draft: Path) -> None:
+    """Through pip, so that the user's own index, proxy and certificates apply. Only a wheel, so nothing is built."""
+    pip = [sys.executable, "-m", "pip"] if find_spec("pip") else [shutil.which("pip3") or "pip"]
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--quiet", "--no-input", "--no-deps", "--only-binary=:all:", "--ignore-requires-python"]
+        command = [*pip, "download", *flags, "--dest", folder, _requirement(file)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PIP_SECONDS)
+        if done.returncode:
+            last_line = done.stderr.strip().rpartition("\n")[2]
+            raise DataError(f"pip said: {without_secrets(last_line)}")
+        shutil.copyfile(Path(folder, file.name), draft)
 
 
 def _is_server_fault(error: BaseException) -> bool:

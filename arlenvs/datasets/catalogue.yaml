@@ -1,6 +1,6 @@
 # The data sets that `data=` knows by name. Besides the fields of `Dataset` in catalogue.py, each has these:
 #
-#   source        The address of its files, at a full commit or a release.
+#   source        The address of its files, at a full commit or a release. `pip:` and a requirement names a wheel.
 #   files         Each by its name in the cache, which also gives its split. `path` is its name under `source`, where
 #                 that differs, and `sha256` is there where we know it.
 #   first_folder  Its folder in the cache. That otherwise follows from the names and checksums of its files, or from
@@ -310,3 +310,14 @@ wiki-18:
   source: https://huggingface.co/datasets/PeterJinGo/wiki-18-corpus/resolve/69c1c00ffe7c5554c68d8548355cb22e46aabc51
   files:
     corpus.jsonl.gz: {path: wiki-18.jsonl.gz, sha256: 7abd929223399cd63c52b499f289bf4f9039be1e9f8c43e1cb3938305b2317db}
+
+# BFCL
+
+bfcl:
+  env: bfcl
+  alias: official
+  about: the tasks and back ends of v4, as the wheel of bfcl-eval 2026.3.23
+  credit: Berkeley Function Calling Leaderboard (Patil et al., 2025), Apache-2.0
+  source: pip:bfcl-eval==2026.3.23
+  files:
+    bfcl_eval-2026.3.23-py3-none-any.whl: {sha256: 3bb6dfa5f0c68ad403c9ec50b00db2bb3b4cc9b38ab1ff33f48fe30d853d3a0a}

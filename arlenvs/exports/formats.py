@@ -79,7 +79,8 @@ def _preference_rows(source: TurnSource, layout: Layout, by: str) -> Iterator[di
 
 def _prompt_keys(chosen: ChosenTurns) -> Iterator[tuple[int, int]]:
     task = task_key(chosen.run, chosen.episode)
-    return ((number, stable_hash(task, chosen.episode.prompt(number), chosen.episode.tools)) for number in chosen.turns)
+    episode = chosen.episode
+    return ((number, stable_hash(task, episode.prompt(number), episode.turns[number].tools)) for number in chosen.turns)
 
 
 def _take_pair(replies: Connection, prompt: int) -> dict[str, Any] | None:

@@ -154,7 +154,7 @@ class Layout(NamedTuple):
         images: list[str] = []
         row: dict[str, Any] = {"prompt": [self._shaped(message, images) for message in episode.prompt(turn)]}
         row |= {"images": images} if self.images else {}
-        return row | ({"tools": json.dumps(episode.tools or [])} if self.tools else {})
+        return row | ({"tools": json.dumps(episode.turns[turn].tools or [])} if self.tools else {})
 
     def completion(self, reply: Reply, turn: int) -> list[Message]:
         text = f"<think>{reply.text}" if opens_reasoning(reply.text) else reply.text

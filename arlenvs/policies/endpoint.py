@@ -88,14 +88,14 @@ class Endpoint(Policy):
     def settings(self, chat: Chat) -> dict[str, Any]:
         settings: dict[str, Any] = chat.sampling | self._sampling | _without_secrets(self._extra_body)
         settings |= dict.fromkeys(sorted(self._left_out & chat.sampling.keys()))  # so that a report names them
-        if settings.get("api") == "completions" and (chat.tools or chat.options.images):
+        if settings.get("api") == "completions" and (chat.options.actions == "tools" or chat.options.images):
             raise OptionError("Raw completions carry neither tools nor pictures. Use the chat API.")
         return settings | ({"send_seed": True} if self._send_seed else {})
 
     def start(self, chat: Chat, seed: int) -> Player:
         self.settings(chat)
         body = {"model": self._model, **chat.sampling, **self._sampling}
-        return self._player(body | ({"tools": chat.tools} if chat.tools else {}), seed)
+        return self._player(body, seed, chat)
 
     async def ask(self, messages: list[Message], seed: int = 0) -> Reply:
         """One reply, outside any episode."""
@@ -104,7 +104,9 @@ class Endpoint(Policy):
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    def _player(self, body: dict[str, Any], seed: int) -> Callable[[list[Message]], Awaitable[Reply]]:
+    def _player(
+        self, body: dict[str, Any], seed: int, chat: Chat | None = None
+    ) -> Callable[[list[Message]], Awaitable[Reply]]:
         api = body.pop("api", "chat")
         body = {name: value for name, value in body.items() if name not in self._left_out} | self._extra_body
         turns = count()
@@ -112,7 +114,8 @@ class Endpoint(Policy):
         async def play(messages: list[Message]) -> Reply:
             prompt = {"messages": list(map(as_sent, messages))} if api == "chat" else {"prompt": raw_prompt(messages)}
             seeded = {"seed": stable_hash(seed, next(turns)) % 2**31} if self._send_seed else {}
-            return await self._complete(self._urls[api], seeded | body | prompt)
+            offered = {"tools": tools} if chat and (tools := chat.tools) else {}
+            return await self._complete(self._urls[api], seeded | offered | body | prompt)
 
         return play
 

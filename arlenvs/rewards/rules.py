@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 
 from arlenvs._support.settings import load_object
 from arlenvs._support.threads import in_thread
+from arlenvs.core.calls import calls_in
 from arlenvs.core.env import Env
 from arlenvs.core.types import Episode, Reply, Role
 from arlenvs.errors import BackendError, OptionError
@@ -83,7 +84,10 @@ class Overlong(Reward):
 
 
 class ToolCalls(Reward):
-    """A bonus for each of the first `cap` calls: valid commands that did not end the task."""
+    """A bonus for each of the first `cap` calls: valid commands that did not end the task.
+
+    In an environment that is made of tools, each call of such a command counts, and a plain reply does not.
+    """
 
     bonus: float = 0.1
     cap: int = Field(4, ge=0)
@@ -91,9 +95,14 @@ class ToolCalls(Reward):
 
     async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
         turns = episode.turns[:-1] if episode.stop_reason in ("done", "void") else episode.turns
-        calls = [number for number, turn in enumerate(turns) if turn.valid]
-        paid = () if self.only_on_failure and episode.success else calls[: self.cap]
-        return Part([self.bonus * (number in paid) for number in range(len(episode.turns))])
+        calls = [
+            number
+            for number, turn in enumerate(turns)
+            for _ in (calls_in(turn.command) if "tools" in episode.info else [turn.command])
+            if turn.valid
+        ]
+        paid = [] if self.only_on_failure and episode.success else calls[: self.cap]
+        return Part([self.bonus * paid.count(number) for number in range(len(episode.turns))])
 
 
 def _tokens(reply: Reply) -> int:

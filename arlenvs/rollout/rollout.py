@@ -11,7 +11,7 @@ from typing import Any, Self
 from gymnasium.error import ResetNeeded
 
 from arlenvs._support.hashing import stable_hash
-from arlenvs.chat.chat import Chat, catch_up
+from arlenvs.chat.chat import Chat, catch_up, fork_to_reset
 from arlenvs.chat.messages import copies_of
 from arlenvs.core.types import Episode, Info, Message, Reply, StopReason, Task, Turn
 from arlenvs.errors import BackendError, ContextOverflowError, DataError
@@ -55,7 +55,8 @@ class Rollout:
     @property
     def new_messages(self) -> list[Message]:
         """What the model has not seen yet, without its own last reply."""
-        return [message for message in copies_of(self._unrecorded) if message["role"] != "assistant"]
+        has_own_reply = bool(self._turns) and self.chat.history == "all"
+        return copies_of(self._unrecorded[has_own_reply:])
 
     async def play(self, policy: Policy) -> Episode:
         """Let `policy` play to the end, from the start or from where this was forked, and then close.
@@ -101,6 +102,7 @@ class Rollout:
             player=reply.player or player,
             policy_seconds=round(policy_seconds, 6),
             env_seconds=round(perf_counter() - started, 6),
+            tools=self.chat.memory.turns[-1].tools,
         )
         self._turns = (*self._turns, turn)
         self.chat.memory = self.chat.memory._replace(turns=self._turns, reset=self._reset)  # for its forks
@@ -119,7 +121,10 @@ class Rollout:
         for past in recorded.turns[:turns]:
             await self.step(past.reply, past.player)
             *earlier, now = self._turns
-            self._turns = (*earlier, replace(past, observation=now.observation, messages=now.messages, parts={}))
+            self._turns = (
+                *earlier,
+                replace(past, observation=now.observation, messages=now.messages, tools=now.tools, parts={}),
+            )
             if self.stop_reason:
                 break
         is_same = self.chat.unwrapped.calls_tools or self.info["observation"] == recorded.turns[turns].observation
@@ -153,7 +158,7 @@ class Rollout:
             observation=self.info.get("observation", ""),
             info={key: value for key, value in self.info.items() if key not in _CHAT_KEYS},
             appends=self.chat.history == "all",
-            tools=self.chat.tools,
+            tools=self._turns[0].tools if self._turns else self.chat.tools,
             error=error,
             branch=self._branch,
         )
@@ -216,7 +221,7 @@ async def run_episode(
     claim = object()
     is_free = _in_play.setdefault(id(env), claim) is claim
     try:
-        rollout = Rollout(chat if is_free else chat.fork(), chosen, seed=seed, sample=sample, step=step)
+        rollout = Rollout(chat if is_free else fork_to_reset(chat), chosen, seed=seed, sample=sample, step=step)
         return await rollout.play(as_policy(policy))
     finally:
         if is_free:

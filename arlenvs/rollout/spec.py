@@ -22,6 +22,8 @@ from arlenvs.datasets.task_file import TaskList, read_task_file
 from arlenvs.envs.remote.env import RemoteEnv
 from arlenvs.envs.remote.link import Link
 from arlenvs.errors import OptionError
+from arlenvs.policies.tokenizer import ChatTokenizer
+from arlenvs.policies.tokens import check_chat
 from arlenvs.rewards import Reward
 
 _SCHEMES = ("http://", "https://", "ws://", "wss://")
@@ -189,6 +191,10 @@ class EnvSpec:
         usual = ChatOptions(**self.protocol.section(self.source.id).chat)
         kept = {key: value for key, value in classic_editions(recorded_chat).items() if getattr(usual, key) != value}
         return replace(self, chat_options={**kept, **self.chat_options})
+
+    def check_shown_by(self, tokenizer: ChatTokenizer) -> None:
+        """Raise `OptionError` if the model's chat template cannot show this spec's tools or images."""
+        check_chat(tokenizer, self.chat)
 
     def close(self) -> None:
         """Close the environment, if this process has built it."""

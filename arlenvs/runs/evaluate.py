@@ -14,7 +14,7 @@ from arlenvs.policies.named import PolicyLike, as_policy, reference_of
 from arlenvs.rewards.specs import displaced, parse
 from arlenvs.rollout.executor import Assignment, Executor
 from arlenvs.rollout.spec import Job
-from arlenvs.runs.plan import Plan, as_in, plan_run, specs_for
+from arlenvs.runs.plan import Plan, plan_run, specs_for
 from arlenvs.runs.playing import live_run, open_workers, run_folder
 from arlenvs.runs.run import Run
 from arlenvs.runs.score import score_run
@@ -38,7 +38,7 @@ def evaluate(
     policy: PolicyLike,
     *,
     out: str | Path | None = None,
-    data: str | Path | None = None,
+    data: str | Path | Sequence[Mapping[str, Any]] | None = None,
     split: str | None = None,
     tasks: int | None = None,
     task_file: str | Path | None = None,
@@ -64,7 +64,7 @@ def evaluate(
         env: A name from `arlenvs list`, `module:Id`, a class, a server's URL, "all", or a list of these.
         policy: A `Policy`, a function from messages to a reply, "expert", "random" or "module:name".
         out: The run folder. By default it is a new temporary one.
-        data: "builtin", a catalogue name or a path.
+        data: "builtin", a catalogue name or a path. Tools also takes a list of rows.
         split: Which tasks. By default they are those of the protocol's split, or else of `test`.
         tasks: Play only so many tasks, the first of a fixed order.
         task_file: Play the tasks that this file lists, in its order.
@@ -97,12 +97,11 @@ def evaluate(
         protocol=protocol,
         options={**(options or {}), **given(data=data, split=split)},
         chat_options=chat or {},
+        folder=run_folder(out) if out else None,
         rewards=parsed_rewards,
         task_file=task_file,
         purpose=_mode.purpose,
     )
-    if out:
-        specs = as_in(run_folder(out), specs)
     with ExitStack() as opened:
         for spec in specs:
             opened.enter_context(closing(spec))

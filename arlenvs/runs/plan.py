@@ -15,6 +15,7 @@ from arlenvs._support.hashing import fingerprint
 from arlenvs.analysis.statistics import Keys
 from arlenvs.chat.departures import departures
 from arlenvs.chat.protocol import ChatOptions, Protocol
+from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core import registry
 from arlenvs.core.env import Env
 from arlenvs.core.tasks import holds_test
@@ -44,27 +45,28 @@ def specs_for(
     protocol: str | Path | None,
     options: Mapping[str, Any],
     chat_options: Mapping[str, Any],
+    folder: Path | None = None,
     **shared: Any,
 ) -> list[EnvSpec]:
-    """A spec for each named environment, with the options that are meant for it. `shared` goes to `EnvSpec.of`."""
+    """A spec for each named environment, with the options that are meant for it.
+
+    If `folder` holds a run, they continue it. `shared` goes to `EnvSpec.of`.
+    """
     loaded = Protocol.load(protocol)
-    sources = find_environments(_with_all_spelt_out(names, loaded))
+    run = Manifest.read(folder) if folder and has_episodes(folder) else None
+    sources = find_environments(_with_all_spelt_out(names, loaded, run))
     if not sources:
         raise OptionError("Name at least one environment, or 'all'.")
     own = options_by_env(options, sources)
     own_chat = _by_env(chat_options, {source.id: list(ChatOptions.model_fields) for source in sources}, "chat option")
-    return [
+    if any(map(_is_all, names)):
+        for source in sources:
+            own_chat[source.id] = _like_the_others(source, loaded) | own_chat[source.id]
+    specs = [
         EnvSpec.of(source, protocol=loaded, options=own[source.id], chat_options=own_chat[source.id], **shared)
         for source in sources
     ]
-
-
-def as_in(folder: Path, specs: Sequence[EnvSpec]) -> list[EnvSpec]:
-    """The specs with the wording and the reading of the run in `folder`, if they continue one."""
-    if not has_episodes(folder):
-        return list(specs)
-    run = Manifest.read(folder)
-    records = run.environments if run.protocol == specs[0].protocol.name else {}
+    records = run.environments if run and run.protocol == loaded.name else {}
     return [spec.continuing(records[spec.source.id].chat) if spec.source.id in records else spec for spec in specs]
 
 
@@ -107,14 +109,27 @@ def plan_run(
     return Plan(manifest, task_indices)
 
 
-def _with_all_spelt_out(names: Sequence[str | type], protocol: Protocol) -> Iterator[str | type]:
-    """`all` is the newest version of every environment that the protocol covers."""
+def _is_all(name: str | type) -> bool:
+    return isinstance(name, str) and name.lower() == "all"
+
+
+def _with_all_spelt_out(names: Sequence[str | type], protocol: Protocol, run: Manifest | None) -> Iterator[str | type]:
+    """`all` is the newest version of every environment that the protocol covers, or else those of the `run`."""
     for name in names:
-        if isinstance(name, str) and name.lower() == "all":
+        if not _is_all(name):
+            yield name
+        elif run:  # only ids that are registered, since nothing is imported on a folder's word
+            yield from (env_id for env_id in registry.registered() if env_id in run.environments)
+        else:
             newest = (registry.resolve(registry.short_name(env_id)) for env_id in registry.registered())
             yield from filter(protocol.covers, newest)
-        else:
-            yield name
+
+
+def _like_the_others(source: EnvSource, protocol: Protocol) -> dict[str, str]:
+    """In `all`, environments that are made of tools use tags too, so that a model without native calls can play."""
+    section = protocol.section(source.id)
+    is_native = issubclass(source.env_class.prompt, ToolPrompt) and not (section.prompt or "actions" in section.chat)
+    return {"actions": "tags"} if is_native else {}
 
 
 def _by_env(given: Mapping[str, Any], accepted: Mapping[str, Sequence[str]], what: str) -> dict[str, dict[str, Any]]:
@@ -172,6 +187,8 @@ def _holds_test(env: Env[Any]) -> bool:
 def _can_record(env: Env[Any], key: str, value: Any) -> bool:
     """Of the neutral options only names and paths: an address may hold its token, and an object is not JSON."""
     is_name = isinstance(value, str | Path) and ":" not in str(value)
+    if key == "data":  # rows hold their answers
+        return isinstance(value, str | Path | None)
     return key not in env.options.neutral or (is_name and key not in env.options.local)
 
 

@@ -34,6 +34,7 @@ def recorded_spec(run: Run, env_id: str, options: Mapping[str, Any], **more: Any
     recorded: dict[str, Any] = classic_editions(record.options)
     recorded |= {key: value for key, value in record.options.items() if key not in options_type.neutral}
     recorded |= {key: value for key, value in record.given_options.items() if key not in options_type.local}
+    recorded |= options_type._safe_to_rebuild(record.options)
     recorded |= {"data": record.data, "split": record.split, "max_turns": record.max_turns}
     known = {key: value for key, value in recorded.items() if key in options_type.model_fields}
     spec = EnvSpec.of(source, options={**known, **options}, chat_options=record.given_chat, purpose=None, **more)

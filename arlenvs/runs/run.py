@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from arlenvs._support.hashing import stable_hash
+from arlenvs.analysis.leaderboard import bfcl_leaderboard
 from arlenvs.analysis.summary import format_warnings, summarise_env, warnings_about
 from arlenvs.analysis.tally import Tally
 from arlenvs.chat.messages import PNG_URL
@@ -126,6 +127,9 @@ def summarise(
         )
         for env_id, record in manifest.environments.items()
     }
+    for env_id, env in environments.items():
+        if env_id.startswith("arlenvs/BFCL-") and not manifest.environments[env_id].options.get("pool"):
+            env["leaderboard"] = bfcl_leaderboard(env["tags"].get("category", {}), manifest.samples)
     counts = {key: sum(env[key] for env in environments.values()) for key in ("planned", "finished", "errors")}
     warnings = [f"{env_id}: {warning}" for env_id, env in environments.items() for warning in warnings_about(env)]
     if manifest.policy not in ("expert", "random"):

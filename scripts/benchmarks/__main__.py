@@ -20,6 +20,7 @@ BENCHMARKS = (
     "search_quality",
     "search_large",
     "search_server",
+    "tools",
     "env_server",
     "export",
     "viewer",

@@ -1,5 +1,6 @@
 """The real GRPOTrainer, on a tiny model whose sampling is steered to a script."""
 
+import asyncio
 import json
 from itertools import compress
 
@@ -93,6 +94,27 @@ def test_a_step_trains_on_the_sampled_tokens_alone(name, kind, actions, tmp_path
     log = train(hooks, tmp_path, [*map(as_written, replies), "Done."], plays.index(shortest))
     assert (log["reward"], log["success"], log["moved"]) == (5, 0.5, True)
     assert prompt in log["prompt"]
+
+
+@slow
+@pytest.mark.parametrize(("kind", "actions"), [(ReplyHooks, "tags"), (ToolHooks, "tools")])
+def test_all_the_calls_of_a_reply_run(kind, actions, tmp_path):
+    _, replies = expert_replies("tools", 1, actions=actions)
+    assert as_written(replies[0]).count("<tool_call>") == 2
+    log = train(kind("tools", data="builtin"), tmp_path, list(map(as_written, replies)), task=1)
+    assert (log["success"], "redirect_order" in log["prompt"]) == (0.5, True)
+
+
+@slow
+@pytest.mark.parametrize("actions", ["tags", "tools"])
+def test_tools_that_arrive_later_stay_in_one_row(actions, tmp_path):
+    options = {"pool": True, "categories": "simple_python"}
+    chat = arlenvs.task_pool("bfcl", options={"data": "builtin", **options}, chat={"actions": actions}).chat
+    replies = [turn.reply for turn in asyncio.run(arlenvs.run_episode(chat, "expert", 0)).turns]
+    hooks = ReplyHooks("bfcl", data="builtin", options=options, chat={"actions": actions})
+    assert train(hooks, tmp_path, list(map(as_written, replies)))["success"] == 0.5
+    with pytest.raises(arlenvs.OptionError, match="use ReplyHooks"):
+        ToolHooks("bfcl", data="builtin")
 
 
 @slow

@@ -11,6 +11,7 @@ from arlenvs.adapters.verl_agent import make_envs
 from support import ENVS, expert_replies, serving
 
 OURS = {"protocol": "default", "data": "builtin"}
+PAID_ONE = ("math", "search", "tools", "bfcl")
 THEIR_NAMES = {"sokoban": "Sokoban", "alfworld": "alfworld/AlfredTWEnv", "webshop": "Webshop"}
 
 
@@ -25,14 +26,15 @@ def task_ids(manager):
 
 @pytest.mark.parametrize("name", ENVS)
 def test_a_batch_in_lock_step(name):
-    envs, _ = make_envs(config(name, max_steps=40), **OURS)
+    options = {"categories": "multi_turn_base"} if name == "bfcl" else {}
+    envs, _ = make_envs(config(name, max_steps=40), **OURS, options=options)
     obs, infos = envs.reset(kwargs=None)
     assert (set(obs), obs["image"], len(obs["text"]), len(infos)) == ({"text", "image", "anchor"}, None, 6, 6)
     assert obs["anchor"] == [info["observation"] for info in infos]
     scripts = [expert_replies(name, info["task_id"], history=2)[1] for info in infos[::2]]
     live, returns, total_infos, steps = np.ones(6, bool), np.zeros(6), [], []
     for turn in range(41):
-        texts = [text for script in scripts for text in (script[min(turn, len(script) - 1)].text, "no idea")]
+        texts = [text for script in scripts for text in (script[min(turn, len(script) - 1)].text, "")]
         before, (obs, rewards, dones, infos) = obs, envs.step(texts)
         assert (rewards.shape, rewards.dtype, dones.shape, dones.dtype) == ((6,), np.float64, (6,), np.bool_)
         assert not rewards[~live].any()
@@ -40,12 +42,12 @@ def test_a_batch_in_lock_step(name):
         if turn == 0:
             for key in ("is_action_valid", "is_response_format_valid"):
                 assert [bool(info[key]) for info in infos] == [True, False] * 3
-            assert [info["tool_calling"] for info in infos] == [name in ("math", "search"), False] * 3
+            assert [info["tool_calling"] for info in infos] == [name in PAID_ONE, False] * 3
         total_infos.append(infos)
         steps.append([{"active_masks": is_live} for is_live in live])
         live, returns = ~dones, returns + rewards
     assert not live.any()
-    paid = {"sokoban": [11 - 0.1 * len(script) for script in scripts], "math": [1] * 3, "search": [1] * 3}
+    paid = {"sokoban": [11 - 0.1 * len(script) for script in scripts]} | dict.fromkeys(PAID_ONE, (1, 1, 1))
     assert returns[::2] == pytest.approx(paid.get(name, [10] * 3))
     by_episode = {
         "total_infos": list(zip(*total_infos, strict=True)),

@@ -28,7 +28,7 @@ def test_a_group_wins_on_threads(name, tmp_path, capsys):
 
     def play(_):
         env, messages = begun(row)
-        assert messages == [{"role": "user", "content": prompt}]
+        assert messages[name == "bfcl" :] == [{"role": "user", "content": prompt}]  # it has a system message
         steps = [env.step(reply.text) for reply in replies]
         assert [[message["role"] for message in step["observations"]] for step in steps[:-1]] == [["user"]] * (
             len(steps) - 1

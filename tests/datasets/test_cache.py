@@ -253,7 +253,7 @@ def test_a_bad_proxy_soon_says_which_file_to_put_where(entry, dead_url, monkeypa
 @pytest.mark.parametrize("dataset", CATALOGUE, ids=lambda dataset: dataset.name)
 def test_every_set_is_pinned(dataset):
     for file in dataset.entry.downloads:
-        assert re.search(r"/[0-9a-f]{40}[/.]|/releases/download/", file.url)
+        assert re.search(r"/[0-9a-f]{40}[/.]|/releases/download/|^pip:[\w-]+==", file.url)
         assert file.sha256 is None or re.fullmatch("[0-9a-f]{64}", file.sha256)
 
 

@@ -16,6 +16,7 @@ from gymnasium.error import ResetNeeded
 import arlenvs
 from arlenvs import Start, Step, Task
 from arlenvs.conformance.checks import CHECKS, Subject
+from arlenvs.rollout.spec import EnvSource
 
 from support import ARLENVS, ROOT, cli, completion, read_jsonl, say, sokoban, wait_until
 
@@ -130,7 +131,7 @@ def test_the_conformance_suite_finds_a_fork_that_releases_what_its_parent_needs(
                 self.held.clear()
 
     with pytest.raises(AssertionError, match="with and without a fork"):
-        CHECKS["forks"](Subject(Sharer, {}))
+        CHECKS["forks"](Subject(EnvSource.find(Sharer), {}))
 
 
 def test_a_policy_may_look_ahead_on_the_chat_itself():

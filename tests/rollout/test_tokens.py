@@ -1,6 +1,7 @@
 """Token bookkeeping with a real tokenizer, and the sampler over a real model."""
 
 import asyncio
+import json
 from itertools import compress
 
 import gymnasium as gym
@@ -123,6 +124,19 @@ def test_tool_calls_are_read_and_answered():
     assert given_text(tokenizer, *token_rows(episode)).count("<|im_start|>tool") == 2
     with pytest.raises(ValueError, match="shows no tools"):
         TokenPolicy(sampler, load("own")).settings(arlenvs.Chat(sokoban(), actions="tools"))
+
+
+def test_new_tools_begin_a_new_row_that_keeps_the_sampled_tokens():
+    tokenizer = load("forgetful")
+    searches = [{"name": "search_tools", "arguments": {"query": query}} for query in ("sunrise", "roses")]
+    sampler = Scripted(tokenizer, f"<tool_call>{json.dumps(searches)}</tool_call>")
+    episode = played(tokenizer, sampler, gym.make("arlenvs/BFCL-v0", data="builtin", pool=True, max_turns=3))
+    first, second = token_rows(episode)
+    assert (first.turns, second.turns) == (range(1), range(1, 3))
+    assert tuple(compress(second.ids, second.mask)) == sampler.ids * 2
+    starts = [given_text(tokenizer, row).partition("<|im_start|>")[0] for row in (first, second)]
+    assert [json.loads(start) for start in starts] == [turn.tools for turn in episode.turns[:2]]
+    assert sum(second.ids[at : at + len(sampler.ids)] == sampler.ids for at in range(len(second.ids))) == 3
 
 
 def test_the_context_ends_an_episode_and_punishes_no_reply():

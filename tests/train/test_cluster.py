@@ -21,7 +21,7 @@ from arlenvs_train.config.recipe import Learning
 from arlenvs_train.learner.local import TorchLearner
 from arlenvs_train.learner.log_probs import sampled_mask
 
-from support import ENVS, is_alive, wait_until
+from support import FIRST_ENVS, is_alive, wait_until
 from trainer_support import TRAIN, actors, has_logged, random_rows, saved, steps_of
 
 slow = pytest.mark.slow
@@ -99,7 +99,7 @@ def test_more_gpus_than_exist_fail_at_once(small):
         check(small, {"device": "cuda", "ray.ranks": 99})
 
 
-@pytest.mark.parametrize("env", ENVS)
+@pytest.mark.parametrize("env", FIRST_ENVS)
 def test_arlarenas_recipes_load_for_each_method(env):
     clips = {
         method: load_plan(f"arlarena-{env}", {"method": method}).recipe.eps_high for method in ("grpo", "gspo", "sampo")

@@ -13,6 +13,7 @@ from arlenvs._support.threads import in_thread
 from arlenvs.adapters.budget import Budget, cut_to_request
 from arlenvs.adapters.task_rows import TaskRows
 from arlenvs.errors import BackendError, OptionError, unknown
+from arlenvs.policies.tokens import OneRowPolicy
 from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampled, Sampler, TokenPolicy, TokenRow, token_rows
 
 _LAYOUTS = ("trajectory", "turns")
@@ -36,7 +37,7 @@ class AgentLoop(AgentLoopBase):
         lengths = self.rollout_config
         server = _Server(self.server_manager, sampling_params, self._chat_tokenizer)
         budget = Budget(server, lengths.prompt_length, lengths.response_length, one_row=self._one_row)
-        policy = TokenPolicy(
+        policy = (OneRowPolicy if self._one_row else TokenPolicy)(
             budget, self._chat_tokenizer, max_tokens=adapter.max_tokens(spec) or lengths.response_length
         )
         episode, total = await adapter.play(spec, policy, task_id)

@@ -45,6 +45,15 @@ def _last_error(stderr: str) -> str:
 
 
 def observation(result: Result, limits: Limits) -> str:
+    """`output`, as Math shows it."""
+    text = output(result, limits)
+    if len(text) > _SHOWN_CHARS:
+        text = f"{text[: _SHOWN_CHARS // 2]}\n[... output cut ...]\n{text[-_SHOWN_CHARS // 2 :]}"
+    return f"\nCode execution result: {text}\n"
+
+
+def output(result: Result, limits: Limits) -> str:
+    """What the program printed, and how it failed."""
     last_error = _last_error(result.stderr)
     problem = {
         "ok": "" if result.stdout else last_error,  # a warning must not hide the output
@@ -54,7 +63,4 @@ def observation(result: Result, limits: Limits) -> str:
     }[result.status]
     separator = "\n" if problem and result.stdout and not result.stdout.endswith("\n") else ""
     # An object's address differs from run to run, and says nothing.
-    text = _ADDRESS.sub("0x...", f"{result.stdout}{separator}{problem}")
-    if len(text) > _SHOWN_CHARS:
-        text = f"{text[: _SHOWN_CHARS // 2]}\n[... output cut ...]\n{text[-_SHOWN_CHARS // 2 :]}"
-    return f"\nCode execution result: {text}\n"
+    return _ADDRESS.sub("0x...", f"{result.stdout}{separator}{problem}")

@@ -94,7 +94,7 @@ def _distinct_rows(file: Path, layout: Layout, skipped: Counter[str]) -> list[tu
             find_column(row, "answer", layout.answer_column, _ANSWER_COLUMNS),
         )
         problem_cell, gold_cell = map(row.values.get, columns)
-        gold = _gold(gold_cell, columns[1])
+        gold = gold_in(gold_cell, columns[1])
         asked = asked_in(row, _text(problem_cell), () if layout.question_column else _OPENING_COLUMNS, gold=gold)
         key = (asked.text, *asked.choices.items(), gold)
         reason = "repeated row" if key in found else _why_no_task(row, asked.text, gold, gold_cell)
@@ -121,6 +121,12 @@ def _why_no_task(row: Row, text: str, gold: str, gold_cell: Any) -> str | None:
         return reason
     if is_total(text) or is_total(scalar(next(iter(row.values.values())))):
         return "row of totals"
+    check_decimal_mark(row, gold)
+    return None if text and gold else "empty gold" if text else "empty problem"
+
+
+def check_decimal_mark(row: Row, gold: str) -> None:
+    """Refuse a gold such as 9,5, which could be one number or two."""
     # Where the comma is the decimal mark, spreadsheets separate with semicolons, or with tabs in any country.
     is_thousands = row.separator != ";" and _THOUSANDS.fullmatch(gold)
     if row.separator not in ("", ",") and _NUMBER_WITH_COMMA.fullmatch(gold) and not is_thousands:
@@ -128,7 +134,6 @@ def _why_no_task(row: Row, text: str, gold: str, gold_cell: Any) -> str | None:
             f"{row.where}: the comma in the answer {gold!r:.40} may be a decimal mark. "
             "Write a number as 1234.5, and a list as 1, 2."
         )
-    return None if text and gold else "empty gold" if text else "empty problem"
 
 
 def _is_damaged(cell: Any, is_gold: bool = False) -> bool:
@@ -174,7 +179,8 @@ def _listed(truth: Any) -> list[str]:
         return []
 
 
-def _gold(value: Any, column: str) -> str:
+def gold_in(value: Any, column: str) -> str:
+    """The answer in a cell, which may hold a worked solution or a trainer's record."""
     if isinstance(value, dict):
         value = _listed(value.get("ground_truth")) or value.get("ground_truth")
     text = ", ".join(map(scalar, value)) if isinstance(value, list) else scalar(value)

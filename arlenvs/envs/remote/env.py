@@ -1,5 +1,6 @@
 """A served environment as an ordinary one."""
 
+import copy
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,19 @@ from arlenvs.core.types import Advice, Info, Start, Step, Task, without_classic
 from arlenvs.envs.remote.link import Json, Link, Position, Socket
 from arlenvs.errors import OptionError
 
+_USUAL_KEYS = {
+    "task_id",
+    "instruction",
+    "turn",
+    "success",
+    "score",
+    "valid",
+    "actions",
+    "stop_reason",
+    "metrics",
+    "submitted",
+}
+
 
 def connect(url: str, **options: Any) -> Env[Any]:
     """The environment that `arlenvs serve env` runs at `url`. The server fixes its options: any given must agree."""
@@ -27,6 +41,7 @@ def connect(url: str, **options: Any) -> Env[Any]:
 class State(NamedTuple):
     position: Position
     metrics: Mapping[str, float] = {}
+    more_info: str = ""  # the keys that the server's environment adds to this step's info, as JSON
 
 
 class RemoteEnv(Env[State]):
@@ -94,7 +109,12 @@ class RemoteEnv(Env[State]):
     def start(self, task: Task) -> Start[State]:
         reset = ({"task": task.id} if task.data is None else task.data) | {"seed": self._own_seed()}
         seen = self._ask(None, "reset", reset)["observation"]
-        return Start(State(Position(reset)), seen["text"], seen["info"]["instruction"], seen["info"].get("actions"))
+        return Start(
+            State(Position(reset), {}, self._more_info(seen["info"])),
+            seen["text"],
+            seen["info"]["instruction"],
+            seen["info"].get("actions"),
+        )
 
     def transition(self, state: State, command: str) -> Step[State]:
         answer = self._ask(state.position, "step", {"command": command})
@@ -102,7 +122,7 @@ class RemoteEnv(Env[State]):
         position = Position(state.position.reset, (*state.position.commands, command))
         metrics = {name: value for name, value in info.get("metrics", {}).items() if value is not None}
         return Step(
-            State(position, metrics),
+            State(position, metrics, self._more_info(info)),
             answer["observation"]["text"],
             answer["reward"],
             done=answer["done"] and not answer["metadata"]["truncated"],
@@ -142,6 +162,17 @@ class RemoteEnv(Env[State]):
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild, (cls, _, *episode) = super().__reduce__()
         return rebuild, (cls, {"url": self._link.url, "render_mode": self.render_mode}, *episode)
+
+    def _fixed_tools(self) -> list[dict[str, Any]]:
+        return copy.deepcopy(self._served.tools)
+
+    def _step_info(self, step: Step[State], *, has_ended: bool) -> Mapping[str, Any]:
+        more: Json = json.loads(step.state.more_info or "{}")
+        return more
+
+    def _more_info(self, info: Info) -> str:
+        more = {key: value for key, value in info.items() if key not in _USUAL_KEYS and key not in self.fixed_info}
+        return json.dumps(more) if more else ""
 
     def _own_seed(self) -> int:
         self._seed = int(self.np_random.integers(2**32) if self._seed is None else self._seed)

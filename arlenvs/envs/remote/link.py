@@ -51,10 +51,11 @@ class Description(BaseModel):
     has_own_prompt: bool
     hooks: list[str]  # that a client may call
     grader_version: int = 1
+    tools: list[dict[str, Any]] = []  # where it is made of tools, and has the same in every turn
 
     @classmethod
     def of(cls, env: Env[Any], reveal: bool) -> Self:
-        options = env.options.model_dump(mode="json", exclude={"render_mode", *env.options.neutral})
+        options = env.options.model_dump(mode="json", exclude={"data", "render_mode", *env.options.neutral})
         hooks: tuple[Hook, ...] = ("picture", "solve", "distance", "expert") if reveal else ("picture",)
         return cls(
             id=env.id,
@@ -69,6 +70,7 @@ class Description(BaseModel):
             stands_in=env.stands_in,
             calls_tools=env.calls_tools,
             grader_version=env.grader_version,
+            tools=env._fixed_tools(),
             has_own_prompt=env.prompt is not Prompt,
             hooks=[hook for hook in hooks if env.has(hook)],
         )

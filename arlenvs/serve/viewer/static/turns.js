@@ -28,7 +28,9 @@ function promptMessage({ role, content, tool_calls: calls }) {
 
 function exactPrompt(episode, index) {
   const messages = episode.turns.slice(episode.appends ? 0 : index, index + 1).flatMap((turn) => turn.messages);
-  const tools = episode.tools && promptMessage({ role: "tools", content: JSON.stringify(episode.tools) });
+  // A turn has tools of its own only where they changed.
+  const offered = episode.turns.slice(0, index + 1).findLast((turn) => turn.tools)?.tools ?? episode.tools;
+  const tools = offered && promptMessage({ role: "tools", content: JSON.stringify(offered) });
   return [messages.map(promptMessage), tools];
 }
 

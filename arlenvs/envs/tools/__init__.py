@@ -1,0 +1,5 @@
+"""Questions and tasks over any functions, classes and MCP servers."""
+
+from arlenvs.envs.tools.env import ToolsEnv
+
+__all__ = ["ToolsEnv"]
