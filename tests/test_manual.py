@@ -35,7 +35,7 @@ def sessions():
 @pytest.fixture
 def folder(tmp_path):
     shutil.copytree(ROOT / "data", tmp_path / "data")
-    shutil.copy(ROOT / "examples/guess.py", tmp_path)
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     return tmp_path
 
 

@@ -16,9 +16,12 @@ def register(env_id: str, entry_point: str | Callable[..., Any], **options: Any)
 
     Args:
         env_id: A Gymnasium id, such as "me/Guess-v0".
-        entry_point: The class, or its name as "module:Class".
+        entry_point: The class, its name as "module:Class", or a registered id, whose options it starts from.
         **options: Defaults for the environment's options under this id.
     """
+    if isinstance(entry_point, str) and (base := gym.registry.get(entry_point)):
+        entry_point = base.entry_point or entry_point
+        options = base.kwargs | options
     gym.register(env_id, entry_point, order_enforce=False, disable_env_checker=True, kwargs=options)
     if env_id not in _registered:
         _registered.append(env_id)

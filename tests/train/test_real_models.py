@@ -1,10 +1,11 @@
 import math
 
+import gymnasium as gym
 import pytest
 
 from arlenvs_train import train
 
-from support import read_jsonl
+from support import ROOT, read_jsonl
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +44,19 @@ def check(folder):
 def test_smollm2_takes_steps_with_lora(tmp_path):
     entry = {"name": "search", "data": "builtin", "options": {"max_turns": 2}}
     train(SHORT | {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "env": entry}, tmp_path)
+    check(tmp_path)
+
+
+def test_smollm2_takes_steps_on_the_readmes_tool_environment(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    entry = {"name": "money:me/Money-v0", "options": {"max_turns": 2}}
+    recipe = SHORT | {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "env": entry}
+    try:
+        with pytest.raises(ValueError, match=r"shows no tools.*actions"):
+            train(recipe, tmp_path)
+        train(recipe, tmp_path, {"env.chat.actions": "tags"})
+    finally:
+        gym.registry.pop("me/Money-v0")
     check(tmp_path)
 
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import arlenvs
 
-from support import cli, read_jsonl, write_jsonl
+from support import calls, cli, read_jsonl, say, write_jsonl
 
 expect.set_options(timeout=30_000)
 
@@ -49,6 +49,19 @@ def test_from_the_runs_to_a_turn_and_on_by_keyboard(page, home, runs):
     page.keyboard.press("u")
     expect(page.locator("#shown")).to_have_text("6 episodes")
     assert all(url.startswith((home, "data:")) for url in requests)
+
+
+def test_each_result_stands_apart_and_a_turn_shows_its_own_tools(page, play, tmp_path):
+    searches = calls(*(("search_tools", {"query": query}) for query in ("sunrise", "roses")))
+    run = play(tmp_path / "pool", say(searches, "No."), "bfcl", tasks=1, options={"pool": True})
+    cli("report", run, "--html", tmp_path / "report.html")
+    (episode,) = arlenvs.Run(run).episodes()
+    page.goto(f"{(tmp_path / 'report.html').as_uri()}#/run?run=pool")
+    page.get_by_role("link", name=episode.task_id).click()
+    expect(page.locator(".result")).to_have_text([re.compile("weather.sunrise"), re.compile("flowers.send")])
+    page.keyboard.press("p")
+    offered = [turn.locator("[data-fold=prompt] pre").last.text_content() for turn in page.locator("[data-turn]").all()]
+    assert list(map(json.loads, offered)) == [turn.tools for turn in episode.turns]
 
 
 def test_filters_are_in_the_address(page, home):

@@ -34,7 +34,19 @@ function exactPrompt(episode, index) {
   return [messages.map(promptMessage), tools];
 }
 
-function observed(label, text, src) {
+// In an environment that is made of tools, calls are answered by a JSON array with a text for each.
+function resultsIn(episode, text) {
+  try {
+    const results = "tools" in episode.info && JSON.parse(text);
+    return Array.isArray(results) && results.every((result) => typeof result === "string") ? results : [];
+  } catch {
+    return [];
+  }
+}
+
+function observed(label, episode, { observation: text, picture: src }) {
+  const results = resultsIn(episode, text).map((result, at) => block(`Result ${at + 1}`, h("pre.result", result)));
+  if (results.length > 0) return h("div.results", results);
   return block(label, h(src ? "div.observed.pictured" : "div.observed", src && picture(src), h("pre", text)));
 }
 
@@ -86,7 +98,7 @@ export function turnCard(episode, index, href, ...flags) {
         Object.entries(turn.parts).map((part) => rewardChip(...part)),
       ),
     ),
-    h("div.exchange", observed("Observation", turn.observation, turn.picture), replied(turn)),
+    h("div.exchange", observed("Observation", episode, turn), replied(turn)),
     h(
       "div.folds",
       fold("prompt", "Exact prompt", () => exactPrompt(episode, index)),
@@ -100,7 +112,7 @@ export function endCard(episode) {
   return h(
     "article.card.turn",
     h("header", h("h2", "End"), badge(episode.row.outcome), h("small", episode.stop_reason)),
-    h("div.exchange", observed("Last observation", episode.observation, episode.picture), submitted),
+    h("div.exchange", observed("Last observation", episode, episode), submitted),
   );
 }
 
