@@ -1,6 +1,5 @@
 """What the environments that are made of tools share."""
 
-import marshal
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,14 +19,23 @@ class ToolEnv(Env[StateT]):
 
 
 class Frozen:
-    """JSON values of which each reader gets a copy, since no two infos may share an object."""
+    """A JSON list of which each reader gets a copy, since no two infos may share an object."""
 
-    def __init__(self, value: Any) -> None:
-        self._stored = marshal.dumps(value)
+    def __init__(self, value: list[Any]) -> None:
+        self._containers: list[Any] = [value]
+        self._places: list[tuple[int, Any]] = []  # of each further container: its parent's number, and its key there
+        for number, container in enumerate(self._containers):  # which grows meanwhile
+            for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+                if isinstance(item, dict | list):
+                    self._containers.append(item)
+                    self._places.append((number, key))
 
     def copy(self) -> Any:
-        """It takes a twentieth of the time of `copy.deepcopy`."""
-        return marshal.loads(self._stored)
+        """Every step pays for this. It shares the strings, and so is far quicker than `deepcopy` or `marshal`."""
+        copies = [container.copy() for container in self._containers]
+        for (parent, key), child in zip(self._places, copies[1:], strict=True):
+            copies[parent][key] = child
+        return copies[0]
 
 
 def no_such_tool(name: str, known: Iterable[str]) -> str:
