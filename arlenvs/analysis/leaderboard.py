@@ -27,10 +27,9 @@ def bfcl_leaderboard(by_category: Mapping[str, Any], samples: int) -> dict[str, 
         return float(sum(rates.get(name, 0.0) for name in names) / len(names))
 
     simple = mean(["simple_python", "simple_java", "simple_javascript"])
-    tasks = {name: by_category[name]["episodes"] / samples if name in rates else _SIZES[name] for name in _LIVE}
     parts = {
         "non_live": (simple + 3 * mean(["multiple", "parallel", "parallel_multiple"])) / 4,
-        "live": sum(rates.get(name, 0.0) * count for name, count in tasks.items()) / sum(tasks.values()),
+        "live": sum(rates.get(name, 0.0) * _SIZES[name] for name in _LIVE) / sum(_SIZES[name] for name in _LIVE),
         "irrelevance": mean(["irrelevance", "live_irrelevance"]),
         "multi_turn": mean([name for name in _SIZES if name.startswith("multi_turn")]),
     }

@@ -1,11 +1,11 @@
-"""What Math and Search read alike in a table: a question that is spread over columns, and its choices."""
+"""What Math, Search and Tools read alike in a table: a question that is spread over columns, and its choices."""
 
 import ast
 import json
 import re
 import string
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,8 @@ from arlenvs.datasets.tables import Row
 
 _CHOICE_COLUMNS = ("choices", "options", "answer_choices", "answer_options")
 _ONE_CHOICE_COLUMN = re.compile(r"(?:(?:option|choice)_?)?([a-j])|(?:option|choice)_?(\d\d?)")
+_NUMBER = re.compile(r"\W*\d.*", re.DOTALL)
+_PLACES = tuple(map(str, range(11)))
 _OWN_LABEL = re.compile(r"\s*\(?([A-Za-z]) ?[).:]")
 _TOTAL = re.compile(
     r"((grand|sub) ?)?(totals?|sum|summe|gesamt|average|\u5408[\u8ba1\u8a08])\s*(\([\w ]*\))?:?", re.IGNORECASE
@@ -39,6 +41,7 @@ class Asked(NamedTuple):
 
     text: str
     choices: dict[str, str]  # by their letters
+    listed: Mapping[str, str] = {}  # those that the text itself lists, and so are not among `choices`
 
     def shown(self, gold: str) -> str:
         """With its choices. Where the gold is a letter, an answer must be one too."""
@@ -49,12 +52,12 @@ class Asked(NamedTuple):
 
 def asked_in(row: Row, question: str, before: tuple[str, ...], *, gold: str) -> Asked:
     """`question`, after the text of any of the columns `before`, with the row's choices. No part is said twice."""
-    cells = {key: row.values[name] for name, key in _extra_columns(tuple(row.values), before)}
+    cells = {key: _as_list(row.values[name]) for name, key in _extra_columns(tuple(row.values), before)}
     if not cells:
         return Asked(question, {})
     texts = (_prose(cells.get(name)) for name in before)
     text = "\n\n".join([*(part for part in texts if part not in question), question]).strip()
-    listed = next((cells[name] for name in _CHOICE_COLUMNS if cells.get(name)), None)
+    listed = next((cells[name] for name in _CHOICE_COLUMNS if cells.get(name) and scalar(cells[name])), None)
     if isinstance(listed, str):
         listed = unpacked(listed.strip()) if listed.lstrip().startswith(("[", "{")) else listed.strip()
     if isinstance(listed, str):  # already written out, with labels of its own
@@ -63,7 +66,7 @@ def asked_in(row: Row, question: str, before: tuple[str, ...], *, gold: str) -> 
     is_listed = len(choices) > 1 and all(
         re.search(rf"\b{re.escape(letter)}\W{{1,12}}{re.escape(choice)}", text) for letter, choice in choices.items()
     )
-    return Asked(text, {} if is_listed or not text else choices)
+    return Asked(text, {}, listed=choices) if is_listed else Asked(text, choices if text else {})
 
 
 def index_base(file: Path, questions: Iterable[tuple[Asked, str]]) -> int | None:
@@ -112,6 +115,11 @@ def _extra_columns(names: tuple[str, ...], before: tuple[str, ...]) -> list[tupl
     return [(name, key) for name, key in keys if key in before + _CHOICE_COLUMNS or _ONE_CHOICE_COLUMN.fullmatch(key)]
 
 
+def _as_list(cell: Any) -> Any:
+    """Rows that were made in Python may hold a tuple or an array in place of a list."""
+    return cell.tolist() if hasattr(cell, "tolist") else list(cell) if isinstance(cell, tuple) else cell
+
+
 def _prose(cell: Any) -> str:
     """A cell's text, or its sentences."""
     return "\n".join(part.strip() for part in (cell if isinstance(cell, list) else [cell]) if isinstance(part, str))
@@ -120,7 +128,10 @@ def _prose(cell: Any) -> str:
 def _choices_in_columns(cells: dict[str, Any], gold: str) -> list[Any]:
     """Columns called A, B and so on might be a problem's own quantities, unless the gold names one of them."""
     names = sorted(filter(_ONE_CHOICE_COLUMN.fullmatch, cells), key=lambda name: (len(name), name))
-    is_enough = len(names) > 1 and (len(names[0]) > 1 or gold.strip("()").lower() in names)
+    texts = [text for name in names if (text := scalar(cells[name]))]
+    are_words = not any(_NUMBER.fullmatch(text) for text in texts)
+    is_named = gold.strip("()").lower() in names or (are_words and (gold in texts or gold in _PLACES[: len(texts) + 1]))
+    is_enough = len(names) > 1 and (len(names[0]) > 1 or is_named)
     return [cells[name] for name in names if scalar(cells[name])] if is_enough else []
 
 

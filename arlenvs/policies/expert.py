@@ -34,7 +34,7 @@ class Expert(Policy):
     def settings(self, chat: Chat) -> dict[str, Any]:
         if not chat.unwrapped.has("expert"):
             raise OptionError(
-                f"{chat.unwrapped.id} has no expert(). Choose another policy, or give its server --reveal."
+                f"{chat.unwrapped.id} has no expert() here. Choose another policy. A server needs --reveal for it."
             )
         return {"noise": self._noise} if self._noise else {}
 

@@ -17,12 +17,14 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 import mcp
+from jsonschema import Draft202012Validator
 from mcp.shared.exceptions import MCPError
+from referencing import Registry
 
 from arlenvs._support.privacy import without_secrets
 from arlenvs._support.progress import logged_if_slow
@@ -73,10 +75,9 @@ class McpSource(Source):
         self._read_only = {tool.name for tool in tools if tool.annotations and tool.annotations.read_only_hint}
 
     def call(self, holder: "_Connection | None", tool: str, arguments: dict[str, Any], context: Context) -> Result:
-        if holder:
-            return holder.call(tool, arguments, context.seconds)
-        with self._unchanged() as connection:
-            return connection.call(tool, arguments, context.seconds)
+        with nullcontext(holder) if holder else self._unchanged() as connection:
+            result = connection.call(tool, arguments, context.seconds)
+        return result._replace(valid=self._fit(tool, arguments)) if result.failed else result
 
     def keeps(self, tool: str) -> bool:
         return tool not in self._read_only
@@ -96,6 +97,13 @@ class McpSource(Source):
     def close(self) -> None:
         self._idle.clear()
         wait([connection.close() for connection in list(self._opened)], _STOP_SECONDS)
+
+    def _fit(self, tool: str, arguments: dict[str, Any]) -> bool:
+        """The protocol does not say whether a call failed for its arguments. No reference in a schema is fetched."""
+        schema = next(spec["parameters"] for spec in self.specs if spec["name"] == tool)
+        with suppress(Exception):  # the schema is broken
+            return bool(Draft202012Validator(schema, registry=Registry()).is_valid(arguments))
+        return True
 
     @contextmanager
     def _unchanged(self) -> Iterator["_Connection"]:
@@ -242,6 +250,8 @@ def _command(line: str) -> mcp.StdioServerParameters:
         program, *arguments = shlex.split(line)
     except ValueError:
         raise OptionError("After mcp: comes a URL or a command line, in which every quote is closed.") from None
+    if "=" in program:  # its value may be a secret
+        raise OptionError("To give an MCP server a variable, write mcp:env KEY=VALUE COMMAND.")
     found = shutil.which(program) or shutil.which(program, path=sysconfig.get_path("scripts"))
     if found is None:
         raise OptionError(f"The MCP server {program} did not start: there is no such program on PATH.")

@@ -74,7 +74,7 @@ def _parameters_of(function: Callable[..., Any], name: str) -> list[inspect.Para
     """Without those that a `partial` has fixed, which may be secrets."""
     try:
         signature = inspect.signature(function, eval_str=True)
-    except (NameError, ValueError, AttributeError) as error:
+    except (NameError, ValueError, AttributeError, SyntaxError, TypeError) as error:
         raise OptionError(f"The signature of the tool {name} cannot be read: {error}.") from None
     fixed = function.keywords if isinstance(function, partial) else {}
     parameters = [parameter for parameter in signature.parameters.values() if parameter.name not in fixed]

@@ -3,8 +3,9 @@
 import copy
 import inspect
 import json
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ class Result(NamedTuple):
     text: str
     failed: bool = False
     valid: bool = True  # the tool is known, and took the arguments
+    late: bool = False  # it was given up at its time limit
 
 
 class Context(NamedTuple):
@@ -85,6 +87,8 @@ class FunctionSource(Source):
         self._signature = Signature(function)
         self.name = name_of(function)
         self.specs = [self._signature.spec]
+        if inspect.ismethod(function) and not isinstance(function.__self__, type):
+            _warn_of_sharing(f"the object whose method {function.__name__} is a tool", "give the class or the object")
 
     def call(self, holder: None, tool: str, arguments: dict[str, Any], context: Context) -> Result:
         return _call(self._function, self._signature, arguments, context)
@@ -102,6 +106,9 @@ class ClassSource(Source):
         self.specs = [signature.spec for signature in self._signatures.values()]
         if not self.specs:
             raise OptionError(f"{given!r:.80} is no tool: it is not a function, and it has no public methods.")
+        for name, value in vars(kind).items():
+            if isinstance(value, list | dict | set) and not value and not name.startswith("__"):
+                _warn_of_sharing(f"{kind.__name__}.{name}, which belongs to the class", "set it in __init__")
         self._takes_row = given is kind and _takes_row(kind)
         if given is not kind and self.copy(given) is None:
             raise OptionError(
@@ -128,6 +135,8 @@ class ClassSource(Source):
             raise OptionError(f"Making a {self.class_name} raised {error!r}.") from error
 
     def copy(self, holder: Any) -> Any:
+        if any(getattr(value, "__closure__", None) for value in getattr(holder, "__dict__", {}).values()):
+            return None  # the copy of a closure would still change the original
         try:
             return copy.deepcopy(holder)
         except Exception:  # it holds a lock or a connection, say
@@ -141,6 +150,10 @@ def name_of(code: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
+def _warn_of_sharing(what: str, remedy: str) -> None:
+    warnings.warn(f"All episodes share {what}. If a call changes it, scores will be wrong: {remedy}.", stacklevel=2)
+
+
 def _public_methods(kind: type) -> Iterator[tuple[str, Callable[..., Any]]]:
     """In the order in which they are written, and without `self`. Those of a library's base class do not count."""
     own = [base for base in reversed(kind.__mro__) if base.__module__.partition(".")[0] not in ("builtins", "pydantic")]
@@ -148,6 +161,8 @@ def _public_methods(kind: type) -> Iterator[tuple[str, Callable[..., Any]]]:
         member = inspect.getattr_static(kind, name)
         if inspect.isfunction(member):
             yield name, member.__get__(kind)
+        elif inspect.isfunction(inner := getattr(member, "__wrapped__", None)) and hasattr(member, "cache_info"):
+            yield name, inner.__get__(kind)
         elif isinstance(member, staticmethod | classmethod):
             yield name, getattr(kind, name)
 
@@ -167,6 +182,8 @@ def _takes_row(kind: type) -> bool:
 def _call(function: Callable[..., Any], signature: Signature, arguments: dict[str, Any], context: Context) -> Result:
     def work() -> Any:
         value = signature.call(function, arguments)
+        if isinstance(value, AsyncIterator):
+            return _listed(value, context.chars)
         return value if inspect.isawaitable(value) else _as_text(value, context.chars)
 
     try:
@@ -185,10 +202,28 @@ def _as_text(value: Any, chars: int) -> str:
         return value
     if isinstance(value, Iterator):  # it may never end, and each item takes a character at least
         value = list(islice(value, chars))
-    return json.dumps(value, ensure_ascii=False, default=_as_json)
+    return json.dumps(_with_text_keys(value), ensure_ascii=False, default=_as_json)
+
+
+async def _listed(items: AsyncIterator[Any], most: int) -> list[Any]:
+    listed = []
+    async for item in items:
+        listed.append(item)
+        if len(listed) == most:
+            break
+    return listed
+
+
+def _with_text_keys(value: Any) -> Any:
+    """JSON takes no date or tuple as a key."""
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(item) for key, item in value.items()}
+    return list(map(_with_text_keys, value)) if isinstance(value, list | tuple) else value
 
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, set | frozenset):  # their order differs from process to process
         return sorted(value, key=repr)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value, fallback=str)

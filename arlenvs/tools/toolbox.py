@@ -1,6 +1,7 @@
 """The tools of an environment, and what one episode keeps of them."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +20,7 @@ class PastCall(NamedTuple):
     result: str
     failed: bool
     valid: bool
+    late: bool
 
 
 class Toolbox:
@@ -34,6 +36,9 @@ class Toolbox:
         self.chars = chars
         self.specs = [spec for source in self.sources for spec in source.specs]
         self.source_of: dict[str, Source] = {}
+        classes = Counter(source.class_name for source in self.sources if isinstance(source, ClassSource))
+        for name in (name for name, count in classes.items() if count > 1):
+            raise OptionError(f"Two classes of tools are called {name!r}, and a check knows them by name. Rename one.")
         for source in self.sources:
             for name in (spec["name"] for spec in source.specs):
                 if name in self.source_of:
@@ -115,7 +120,7 @@ class Session:
             earlier = self._toolbox.changing(source, past)
             self._toolbox.check_replay(earlier)
             self._holders[source] = source.open(self.context)
-            for call in earlier:
+            for call in (call for call in earlier if not call.late):
                 result = self._run(source, self._holders[source], call.tool, json.loads(call.arguments))
                 if result.text != call.result:
                     raise BackendError(
@@ -126,11 +131,19 @@ class Session:
 
     def _run(self, source: Source, holder: Any, tool: str, arguments: dict[str, Any]) -> Result:
         try:
-            text, failed, valid = source.call(holder, tool, arguments, self.context)
+            text, failed, valid, _ = source.call(holder, tool, arguments, self.context)
         except TimeLimitError:
-            return Result(f"Error: {tool} did not finish within its limit of {self.context.seconds:g} s.", failed=True)
+            self._leave_thread()
+            text = f"Error: {tool} did not finish within its limit of {self.context.seconds:g} s."
+            return Result(text, failed=True, late=True)
         limit = self.context.chars
         if len(text) > limit:
             note = f"[... cut here, since a result has a limit of {limit:,} characters ...]"
             text = f"{text[: limit // 2]}\n{note}\n{text[-limit // 2 :]}"
         return Result(text.encode(errors="replace").decode(), failed, valid)  # a lone surrogate cannot be stored
+
+    def _leave_thread(self) -> None:
+        """An instance that cannot be copied may belong to the thread that was given up, so it is made again."""
+        for source, holder in list(self._holders.items()):
+            if isinstance(source, ClassSource) and source.copy(holder) is None:
+                del self._holders[source]

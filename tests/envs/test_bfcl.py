@@ -169,6 +169,7 @@ def test_a_pool_offers_only_what_a_search_has_found():
     env = bfcl("simple_python_1", pool=True)
     search, right = env.solve()
     assert names(env.info["tools"]) == ["search_tools"]
+    assert "takes a query" in env.step(calls(("search_tools", "oops")))[0]
     observation, _, terminated, _, info = env.step(right)
     assert ("search_tools" in observation, terminated, info["valid"]) == (True, False, False)
     *_, terminated, _, info = env.step(json.dumps([*json.loads(search), *json.loads(right)]))

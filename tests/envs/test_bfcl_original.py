@@ -70,6 +70,19 @@ def test_the_solver_wins_all_but_the_four_tasks_that_nothing_passes(env):
     assert (len(env.tasks), lost) == (4291, UNPASSABLE)
 
 
+def test_strict_waiting_leaves_every_published_answer_a_win(wheel):
+    categories = "multi_turn_miss_func,multi_turn_miss_param"
+    env = gym.make("arlenvs/BFCL-v0", data=wheel, split="all", categories=categories, strict_waiting=True).unwrapped
+    for task in env.tasks:
+        env.reset(options={"task": task.id})
+        assert env.solve(), task.id
+
+
+def test_a_part_of_the_benchmark_weighs_its_categories_as_the_whole_does(wheel):
+    run = arlenvs.evaluate("bfcl", "expert", data=wheel, tasks=20, options={"categories": "live_simple,live_multiple"})
+    assert run.summary()["environments"]["arlenvs/BFCL-v0"]["leaderboard"]["live"] == pytest.approx(1311 / 1351)
+
+
 def spoilt(reply, rng):
     """A reply as a model may get it wrong, or merely spell it in another way."""
     if reply.tool_calls:
@@ -152,7 +165,7 @@ def test_nothing_in_a_changed_wheel_is_run(wheel, tmp_path):
         with pytest.raises(arlenvs.DataError, match="its checksum is not the pinned one"):
             gym.make("arlenvs/BFCL-v0", data=data)
     shutil.copyfile(wheel, copy)
-    assert len(gym.make("arlenvs/BFCL-v0", data=tmp_path, split="test").unwrapped.tasks) == 601
+    assert len(gym.make("arlenvs/BFCL-v0", data=tmp_path, split="test").unwrapped.tasks) == 542
 
 
 def test_a_wheel_that_pip_cannot_get_is_named_with_the_way_to_supply_it(monkeypatch, tmp_path):
@@ -221,17 +234,18 @@ def test_a_result_that_would_take_minutes_is_refused(env):
 
 
 def test_no_scenario_is_in_two_splits(wheel):
-    for pool, sizes in ((False, [3272, 418, 601]), (True, [1823, 156, 372])):
+    for pool, sizes in ((False, [3305, 444, 542]), (True, [1823, 156, 372])):
         splits = [
             gym.make("arlenvs/BFCL-v0", data=wheel, split=split, pool=pool).unwrapped.tasks
             for split in ("train", "validation", "test")
         ]
         assert list(map(len, splits)) == sizes
+        trained = {name for task in splits[0] for name in task.data.needed}
         if pool:
-            trained = {name for task in splits[0] for name in task.data.needed}
             assert all(trained.issuperset(task.data.needed) for task in splits[1])
             assert not any(trained.issuperset(task.data.needed) for task in splits[2])
         else:
+            assert all(trained.isdisjoint(task.data.needed) for task in (*splits[1], *splits[2]))
             scenarios = [{task.tags["cluster"] for task in tasks} for tasks in splits]
             assert len(set.union(*scenarios)) == sum(map(len, scenarios))
 

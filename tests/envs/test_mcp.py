@@ -110,6 +110,7 @@ def test_a_failing_call_is_told_and_a_dead_server_is_a_fault():
         hang, flood, *_ = results_of(env, *(("misbehave", {"how": how}) for how in ways))
         assert ("within its limit of 3 s" in hang, "limit of 100 characters" in flood) == (True, True)
         assert env.fork().step("1")[-1]["metrics"]["failed_calls"] == 3
+        assert [env.step(calls(("misbehave", {"how": how})))[-1]["valid"] for how in ("raise", 1)] == [True, False]
         with pytest.raises(arlenvs.BackendError, match="has stopped answering"):
             results_of(env, ("misbehave", {"how": "die"}))
         assert results_of(env, LOOK) == ["0"]
@@ -139,6 +140,7 @@ def test_a_server_over_http_is_a_fault_once_it_has_gone(dead_url):
         ("no-such-server --flag", "no-such-server did not start: there is no such program"),
         (f"{sys.executable} -c 'exit(\"No licence.\")'", "did not start.*No licence"),
         ("{url}/secret", "at the given address did not start"),
+        ("KEY=secret server", "write mcp:env KEY=VALUE"),
         ("server 'open", "every quote is closed"),
     ],
 )

@@ -236,6 +236,44 @@ def test_state_belongs_to_one_episode_through_forks_snapshots_and_pickles(given)
     assert pears(env) == 1
 
 
+def test_a_call_that_is_given_up_leaves_an_instance_of_its_thread_usable():
+    env = tools(Ledger, sleep, time_limit=0.5)
+    first, _, second = results_of(env, ADD_PEAR, ("sleep", {}), ADD_PEAR)
+    assert (first, second) == ("1", "2")
+
+
+def test_a_fork_does_not_reach_its_original_through_a_closure():
+    class Closed:
+        def __init__(self):
+            items = []
+            self._add = lambda item: items.append(item) or len(items)
+
+        def add(self, item: str) -> int:
+            return self._add(item)
+
+    env = tools(Closed)
+    results_of(env, ADD_PEAR)
+    assert [results_of(each, ADD_PEAR) for each in (env.fork(), env)] == [["2"], ["2"]]
+
+
+class Careless:
+    items = []  # noqa: RUF012
+    add = Cart.add
+
+
+@pytest.mark.parametrize("given", [Cart().add, Careless])
+def test_state_that_all_episodes_would_share_is_warned_of(given):
+    with pytest.warns(UserWarning, match="All episodes share"):
+        tools(given)
+
+
+def test_any_result_becomes_text():
+    async def stream() -> object:
+        yield {date(2020, 2, 3): b"\xff", (1, 2): np.int64(3)}
+
+    assert json.loads(results_of(tools(stream), ("stream", {}))[0]) == [{"2020-02-03": "\\xff", "(1, 2)": 3}]
+
+
 def test_state_that_cannot_be_made_again_is_a_fault():
     class Clock:
         def now(self) -> int:

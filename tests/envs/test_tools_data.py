@@ -4,6 +4,7 @@ import csv
 import json
 
 import gymnasium as gym
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -32,6 +33,20 @@ def reward(env, reply):
             ["new  york.", "**New York**", "So.\nThe answer is New York.", "<answer>New York</answer>"],
             ["New York or Oslo", "Not New York", "York", "The answer is Oslo.\nNew York is wrong."],
         ),
+        (
+            "exact",
+            "Paris",
+            [
+                "The answer is **Paris**.",
+                "So the answer is Paris",
+                "'Paris'",
+                "\u201cParis\u201d",
+                "\\boxed{\\text{Paris}}",
+            ],
+            ["'Paris' or 'Rome'", "The answer is not Paris."],
+        ),
+        ("exact", 9.0, ["9", "9.0"], ["9.01", "90"]),
+        ("exact", ["a", "b"], ['["a","b"]'], ['["b", "a"]', "a"]),
         ("exact", "-9", ["-9", "\\boxed{-9}"], ["9", "-9.5", "-90"]),
         (
             "math",
@@ -39,7 +54,7 @@ def reward(env, reply):
             ["9.0", "18/2", "That makes 9 euros.", "It is 9.", "First 10.\n\\boxed{9}", "So.\nThe answer is 9."],
             ["8 or 9", "It is not 9.", "9 million", "It is pi over 9.", "-9", "It is 10 dollars or 9 euros."],
         ),
-        ("gaia", "1234", ["$1,234", "I looked.\nFINAL ANSWER: 1234.0"], ["1234 km", "12.34"]),
+        ("gaia", "1234", ["$1,234", "**FINAL ANSWER: 1234**", "I looked.\nFINAL ANSWER: 1234.0"], ["1234 km", "12.34"]),
         ("gaia", "St. Paul", ["stpaul", "St Paul."], ["Saint Paul"]),
         ("gaia", "a, 2; C.", ["A;2.0, c."], ["a, 2", "a, 2, c", "2, a, c."]),
     ],
@@ -47,6 +62,62 @@ def reward(env, reply):
 def test_a_check_reads_one_answer(check, gold, right, wrong):
     env = tools([{"question": "Well?", "answer": gold}], check=check)
     assert {reply: reward(env, reply) for reply in right + wrong} == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
+
+
+CITIES = ["Paris", "London", "Rome", "Berlin"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"choices": CITIES, "answer": "A"},
+        {"choices": tuple(CITIES), "answer": "Paris"},
+        {"choices": np.array(CITIES), "answer": 0},
+        dict(zip("ABCD", CITIES, strict=True), answer="Paris"),
+        dict(zip("ABCD", CITIES, strict=True), answer=0),
+        {"question": "Which? (A) Paris (B) London (C) Rome (D) Berlin", "choices": CITIES, "answer": 0},
+    ],
+)
+def test_a_choice_counts_only_if_it_leaves_no_doubt(row):
+    env = tools([{"question": "Which?"} | row])
+    right = [
+        *("a", "Paris", "A - Paris", "A (Paris)", "\\boxed{\\textbf{A}}", "The answer is **A**.", 'The answer is "A"'),
+        *("Therefore the answer is (A).", "A\n\nBecause it lies on the Seine.", "**A.** Paris is the capital."),
+    ]
+    wrong = [
+        *(
+            "A. Paris\nB. London\nC. Rome\nD. Berlin",
+            "A\nB",
+            "A. No wait, B",
+            "A) is wrong, it is B.",
+            "(a) or (b)",
+            "0",
+        ),
+        *("A. Actually it is London", "A. London or Rome", "A.I. cannot answer this", "A. Paris is wrong", "A city"),
+    ]
+    assert {reply: reward(env, reply) for reply in right + wrong} == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
+    assert env.info["instruction"].count("(B) London") == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "asked"),
+    [
+        ({"instruction": "Translate.", "input": "cat"}, "Translate.\n\ncat"),
+        (
+            {"prompt": [{"role": "system", "content": "In French."}, {"role": "user", "content": "Cat?"}]},
+            "In French.\n\nCat?",
+        ),
+        ({"question": "Sum", "choices": float("nan")}, "Sum"),
+    ],
+)
+def test_no_part_of_a_question_is_lost_or_made_up(row, asked):
+    assert tools([row | {"answer": "a"}]).info["instruction"] == asked
+
+
+def test_only_gaias_columns_make_a_folder_gaias(tmp_path):
+    write_jsonl(tmp_path / "metadata.jsonl", [{"question": "Which set?", "answer": "Mine"}])
+    write_jsonl(tmp_path / "test.jsonl", [{"question": "What?", "answer": "That"}])
+    assert tools(tmp_path, split="test").info["instruction"] == "What?"
 
 
 def test_only_a_column_of_answers_lists_alternatives():
@@ -91,9 +162,13 @@ def test_a_table_is_read_as_people_save_it(tmp_path, content):
         ({"data": {"question": ["What?"]}}, "list of rows"),
         ({"data": [{"question": "Which?", "choices": ["a", "b"], "answer": "E"}]}, "none of the choices"),
         ({"data": [{"question": "What?", "answer": 1}], "check": "fuzzy"}, "exact"),
-        ({"data": [{"question": "What?", "answer": 1}], "check": len}, r"function of \(answer, row\)"),
+        ({"data": [{"question": "What?", "answer": 1}], "check": len}, r"function of \(reply, row\)"),
         ({"data": "builtin", "check": "exact"}, "their own check"),
         ({"data": "builtin", "difficulty": 1}, "reasoning-gym:NAME"),
+        ({"data": None, "tools": "python"}, "Your tools need questions"),
+        ({"data": ""}, "it is empty"),
+        ({"data": [{"question": "Where?", "answer": "Paris"}], "check": "choice"}, "none of the choices"),
+        ({"data": [{"question": "What?", "answer": 1}], "check": max}, "A check is a function"),
         ({"data": "official"}, "no official data"),
         ({"data": "reasoning-gym:countdwn"}, "'countdown'"),
         ({"data": "reasoning-gym:countdown", "generator": {"size_of": 1}}, "size_of"),
@@ -160,6 +235,10 @@ def test_a_generator_has_its_own_checker_and_difficulty(tmp_path):
     assert [reward(easy, reply) for reply in (f"<answer>({answer})</answer>", f"{answer} + 1")] == [1, 0.05]
     assert reward(easy, f"__import__('pathlib').Path({str(tmp_path / 'ran')!r}).touch()") < 0.1
     assert not list(tmp_path.iterdir())
+    env = tools("reasoning-gym:basic_arithmetic")
+    assert [reward(env, form.format(*env.solve())) for form in ("The answer is {}.", "\\boxed{{{}}}", "**{}**")] == [
+        1
+    ] * 3
     env = tools("reasoning-gym:chain_sum", generator={"min_terms": 9, "max_terms": 9})
     assert sum(map(env.info["instruction"].count, (" + ", " - "))) == 8
 

@@ -178,8 +178,11 @@ class MultiTurn(Attempt):
         return [result.encode(errors="replace").decode() for result in results]
 
     def _result(self, call: Call) -> str:
-        is_hidden = self._is_strict and any(
-            call["name"] in names for turn, names in self.entry.held_back.items() if turn > self._turn
+        """One published answer calls a function before it arrives, so that one runs."""
+        is_hidden = (
+            self._is_strict
+            and any(call["name"] in names for turn, names in self.entry.held_back.items() if turn > self._turn)
+            and not any(source.startswith(f"{call['name']}(") for source in self.entry.gold[self._turn])
         )
         return f"{FAILED}name {call['name']!r} is not defined" if is_hidden else self._world.run(call)
 

@@ -46,15 +46,13 @@ class Entry(NamedTuple):
         return [] if self.is_multi_turn else [name for answer in self.gold for name in answer]
 
     @property
-    def scenario(self) -> str:
-        """What related tasks share. Categories reuse one another's stories, functions and questions."""
+    def subjects(self) -> list[str]:
+        """What it may share with other tasks. Categories reuse one another's stories, functions and questions."""
         if self.is_multi_turn:
-            return f"multi_turn_{self.id.rpartition('_')[2]}"
-        return next(iter(self.needed or [doc["name"] for doc in self.functions]), self.id)
-
-    @property
-    def split(self) -> str:
-        return split_of(self.scenario)
+            return [f"multi_turn_{self.id.rpartition('_')[2]}"]
+        if self.needed:
+            return [*self.needed, f"~{self.turns[0][-1]['content']}"]  # a function's name sorts before it
+        return [next((doc["name"] for doc in self.functions), self.id)]
 
 
 class Wording(NamedTuple):
@@ -83,6 +81,21 @@ class Benchmark:
     @cached_property
     def categories(self) -> list[str]:
         return list(dict.fromkeys(entry.category for entry in self.entries))
+
+    @cached_property
+    def scenarios(self) -> dict[str, str]:
+        """By each task's id, a name for all the tasks that a chain of shared subjects links it to."""
+        leaders: dict[str, str] = {}
+
+        def leader(subject: str) -> str:
+            while subject in leaders:
+                subject = leaders[subject]
+            return subject
+
+        for entry in self.entries:
+            first, *others = sorted(set(map(leader, entry.subjects)))
+            leaders |= dict.fromkeys(others, first)
+        return {entry.id: leader(entry.subjects[0]) for entry in self.entries}
 
 
 def split_of(name: str) -> str:

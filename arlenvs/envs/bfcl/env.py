@@ -14,7 +14,7 @@ from arlenvs.core.tasks import Tasks
 from arlenvs.core.types import Advice, Start, Step, Task
 from arlenvs.envs.bfcl import wheel
 from arlenvs.envs.bfcl.attempts import Attempt, MultiTurn, SingleTurn, text_of
-from arlenvs.envs.bfcl.benchmark import SPLITS, Benchmark, Doc, Entry, as_tool
+from arlenvs.envs.bfcl.benchmark import SPLITS, Benchmark, Doc, Entry, as_tool, split_of
 from arlenvs.envs.bfcl.builtin import builtin_benchmark
 from arlenvs.envs.bfcl.pool import FromPool, library_of
 from arlenvs.envs.bfcl.prompt import BfclPrompt
@@ -63,6 +63,8 @@ class BfclEnv(ToolEnv[State]):
         for category in self.options.categories:
             if category not in known:
                 raise OptionError(unknown("category", category, known))
+            if self.options.pool and ("relevance" in category or "multi_turn" in category):
+                raise OptionError(f"A pool has only the single-turn tasks that need a call, and so no {category}.")
         return _tasks(self._benchmark, split, self.options.categories, self.options.pool)
 
     def find_task(self, task_id: str) -> Task | None:
@@ -164,12 +166,13 @@ def _stored(command: str) -> str:
 
 @lru_cache(16)
 def _tasks(benchmark: Benchmark, split: str, categories: tuple[str, ...], pool: bool) -> Tasks:
-    splits = library_of(benchmark).splits if pool else {entry.id: entry.split for entry in benchmark.entries}
+    scenarios = benchmark.scenarios
+    splits = library_of(benchmark).splits if pool else {key: split_of(name) for key, name in scenarios.items()}
     tasks = []
     for entry in benchmark.entries:
         is_in_split = entry.id in splits and split in ("all", splits[entry.id])
         if is_in_split and (not categories or entry.category in categories):
-            tags = {"category": entry.category, "cluster": entry.scenario}
+            tags = {"category": entry.category, "cluster": scenarios[entry.id]}
             seen = {"tools": "unseen" if splits[entry.id] == "test" else "seen"} if pool else {}
             tasks.append(Task(entry.id, tags | seen, entry))
     return Tasks.of(tasks)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from arlenvs._support.threads import shared
-from arlenvs.core.calls import Call, call, calls_command, results_observation
+from arlenvs.core.calls import Call, call, calls_command, calls_in, results_observation
 from arlenvs.datasets.built import cached_build
 from arlenvs.envs.bfcl import matching
 from arlenvs.envs.bfcl.attempts import NOTED, SingleTurn, text_of
@@ -137,6 +137,11 @@ class FromPool(SingleTurn):
             outcomes.setdefault(f"call_{kind}", []).extend([is_right] if is_chosen or is_right else [])
         shares = {name: sum(values) / len(values) for name, values in outcomes.items() if values}
         return super().metrics() | {"searches": len(self._searches)} | shares
+
+    def _read(self, command: str) -> list[Call]:
+        """A search whose arguments cannot be read is told so, and is no answer."""
+        searches = [each for each in calls_in(command) if each["name"] == SEARCH]
+        return super()._read(command) or [call(SEARCH) for _ in searches]
 
     def _answer(self, calls: list[Call]) -> str:
         known = self._names  # a search of this very reply has shown the model nothing yet

@@ -50,6 +50,8 @@ class ToolsOptions(Options):
     @field_validator("data")
     @classmethod
     def _name_or_rows(cls, data: Any) -> Any:
+        if isinstance(data, str) and not data:
+            raise ValueError("it is empty")
         if data is None or isinstance(data, str | os.PathLike):
             return data and os.fspath(data)
         rows = data.to_dict("records") if hasattr(data, "iterrows") else data  # a pandas frame
@@ -197,6 +199,10 @@ class ToolsEnv(ToolEnv[State]):
             raise OptionError(f"difficulty and generator go with data={PREFIX}NAME.")
         if self.data != "builtin":
             return open_questions(options, check=self._check)
+        if options.tools and options.data is None:
+            raise OptionError(
+                "Your tools need questions: give data=, or data='builtin' to add them to our shop's tasks."
+            )
         if options.check is not None:
             raise OptionError("The built-in tasks have their own check. Give your own data, or leave check out.")
         return shop.ShopTasks()

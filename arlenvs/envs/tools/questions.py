@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -33,6 +34,7 @@ _ANSWER_COLUMNS = (
 _OPENING_COLUMNS = ("body", "context", "passage")
 _TAG_COLUMNS = ("category", "type", "subject", "level", "high_level_domain", "data_source")
 _GAIA_TABLES = ("metadata.parquet", "metadata.jsonl")
+_GAIA_COLUMNS = {"task_id", "final_answer", "file_name"}
 _GAIA_EXAMPLE = "0-0-0-0-0"
 _GAIA_FORM = (
     "Answer with a number, as few words as you can, or a list of these with commas. Leave out units and articles."
@@ -167,7 +169,9 @@ def _gaia_files(path: Path) -> SplitFiles | None:
     tables = {name.parent: name for table in _GAIA_TABLES for name in names if name.name.lower() == table}
     if path.name.lower() in _GAIA_TABLES:
         return {"all": (path,)}
-    return split_files(path, sorted(map(str, tables.values()))) if tables else None
+    first_rows = (row for name in tables.values() for row in islice(read_rows(path / name, _QUESTION_COLUMNS, None), 1))
+    is_gaia = any(set(map(column_key, row.values)) >= _GAIA_COLUMNS for row in first_rows)
+    return split_files(path, sorted(map(str, tables.values()))) if is_gaia else None
 
 
 def _read(
@@ -178,10 +182,10 @@ def _read(
     skipped: Counter[str] = Counter()
     for rows, folder in files:
         read = [_read_row(row, layout, check) for row in rows]
-        answered = [(each.asked, each.golds[0]) for each in read if each.golds]
+        answered = [(each.with_every_choice, each.golds[0]) for each in read if each.golds]
         base = index_base(Path(read[0].row.origin), answered) if answered else None
         for each in read:
-            if reason := _why_no_task(each, check):
+            if reason := _why_no_task(each, check, is_file=folder is not None):
                 skipped[reason] += 1
                 continue
             question = _gaia_question(each, folder) if each.is_gaia else _question(each, base, check)
@@ -198,13 +202,17 @@ class _ReadRow(NamedTuple):
     golds: tuple[str, ...]
 
     @property
+    def with_every_choice(self) -> Asked:
+        return Asked(self.asked.text, self.asked.choices or dict(self.asked.listed))
+
+    @property
     def is_gaia(self) -> bool:
-        return {"task_id", "final_answer", "file_name"} <= self.cells.keys()
+        return self.cells.keys() >= _GAIA_COLUMNS
 
 
 def _read_row(row: Row, layout: Layout, check: Check | None) -> _ReadRow:
     cells = {column_key(name).replace("-", "_"): value for name, value in row.values.items()}
-    text = user_text(row.values[find_column(row, "question", layout.question_column, _QUESTION_COLUMNS)])
+    text = _question_text(row, cells, layout)
     needs_gold = check is None or check.name in NAMED or layout.answer_column
     golds: tuple[str, ...] = ()
     if needs_gold or cells.keys() & _ANSWER_COLUMNS:
@@ -219,6 +227,18 @@ def _read_row(row: Row, layout: Layout, check: Check | None) -> _ReadRow:
     order.sort(key=lambda place: stable_hash(text, place))
     choices = {letter: (golds[0], *wrong)[place] for letter, place in zip(string.ascii_uppercase, order, strict=False)}
     return _ReadRow(row, cells, Asked(text, choices), (string.ascii_uppercase[order.index(0)],))
+
+
+def _question_text(row: Row, cells: Mapping[str, Any], layout: Layout) -> str:
+    """With the system message of a conversation, and the `input` that goes with an `instruction`."""
+    column = find_column(row, "question", layout.question_column, _QUESTION_COLUMNS)
+    cell = row.values[column]
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    messages = [message for message in cell if isinstance(message, dict)] if isinstance(cell, list) else []
+    system = [scalar(message.get("content")) for message in messages if message.get("role") == "system"]
+    given = scalar(cells.get("input")) if column_key(column) == "instruction" and not layout.question_column else ""
+    asked = user_text(cell)
+    return asked and "\n\n".join(filter(None, (*system, asked, given)))
 
 
 def _golds(row: Row, column: str, *, is_math: bool) -> Iterator[str]:
@@ -236,10 +256,10 @@ def _golds(row: Row, column: str, *, is_math: bool) -> Iterator[str]:
         yield json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, list | dict) else scalar(cell)
 
 
-def _why_no_task(read: _ReadRow, check: Check | None) -> str | None:
+def _why_no_task(read: _ReadRow, check: Check | None, *, is_file: bool) -> str | None:
     if not read.asked.text:
         return "empty question"
-    if is_total(read.asked.text):
+    if is_file and is_total(read.asked.text):
         return "row of totals"
     if read.is_gaia and (read.cells["task_id"] == _GAIA_EXAMPLE or read.golds == ("?",)):
         return "hidden answer"
@@ -247,18 +267,25 @@ def _why_no_task(read: _ReadRow, check: Check | None) -> str | None:
 
 
 def _question(read: _ReadRow, base: int | None, check: Check | None) -> Question:
-    choices = read.asked.choices
-    if not (choices and read.golds):
-        return Question(read.asked.shown(""), read.golds, read.row.values)
-    gold = letter_at(read.golds[0], base, read.asked)
-    if check not in (None, NAMED["choice"]):
-        return Question(read.asked.shown(gold), (gold, *read.golds[1:]), read.row.values, choices=choices)
-    letter = gold.strip("()").upper()
-    by_text = [key for key, text in choices.items() if text == gold]
-    letter = by_text[0] if by_text and base is None and (letter not in choices or len(gold) > 1) else letter
-    if letter not in choices:
-        raise DataError(f"{read.row.where}: the answer {gold!r:.60} is none of the choices, by letter or by text.")
-    return Question(read.asked.shown(letter), (letter,), read.row.values, NAMED["choice"], choices)
+    choices = read.with_every_choice.choices
+    golds = read.golds
+    if golds and choices:
+        golds = (letter_at(golds[0], base, read.with_every_choice), *golds[1:])
+    if not (golds and (check is NAMED["choice"] or (choices and check is None))):
+        return Question(read.asked.shown("".join(golds[:1])), golds, read.row.values, choices=choices)
+    letters = tuple(_letter_of(gold, choices, read.row) for gold in golds)
+    return Question(read.asked.shown(letters[0]), letters, read.row.values, NAMED["choice"], choices)
+
+
+def _letter_of(gold: str, choices: Mapping[str, str], row: Row) -> str:
+    """A gold names a choice by its letter or by its text. Choices that stand only in the question have any letter."""
+    letter = gold.strip("(). ").upper()
+    if letter in (choices or list(string.ascii_uppercase)):
+        return letter
+    for letter, text in choices.items():
+        if text == gold:
+            return letter
+    raise DataError(f"{row.where}: the answer {gold!r:.60} is none of the choices, by letter or by text.")
 
 
 def _gaia_question(read: _ReadRow, folder: Path | None) -> Question:

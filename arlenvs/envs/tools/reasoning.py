@@ -5,6 +5,7 @@ through a set, so that a task would differ from process to process.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from importlib import metadata
@@ -15,7 +16,7 @@ from arlenvs._support.threads import shared
 from arlenvs.core.tasks import Tasks
 from arlenvs.core.types import Task
 from arlenvs.datasets.columns import TaskTable
-from arlenvs.envs.tools.checks import Case, Check, Verdict, tagged_answer
+from arlenvs.envs.tools.checks import Case, Check, Verdict, stated_answer
 from arlenvs.envs.tools.questions import Question, QuestionSet
 from arlenvs.errors import BackendError, MissingExtraError, OptionError, unknown
 from arlenvs.sandbox import Limits, Result
@@ -95,7 +96,8 @@ class Generator(QuestionSet):
 
     def _judge(self, task: Task, reply: str, case: Case) -> Verdict:
         """An answer on which the checker fails or runs out of time is wrong."""
-        answer = tagged_answer(reply)
+        answer = stated_answer(reply)
+        answer = answer[2:-2] if re.fullmatch(r"\*\*[^*]+\*\*", answer) else answer
         result = _run(self._setup, *task.data, answer)
         told = _told(result)
         if "question" not in told:
