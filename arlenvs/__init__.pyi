@@ -1,4 +1,6 @@
 from . import rewards as rewards
+from .agents.agent import Agent as Agent
+from .agents.task import AgentTask as AgentTask
 from .analysis.statistics import mean_interval as mean_interval
 from .chat.chat import Chat as Chat
 from .conformance import check as check
@@ -9,6 +11,7 @@ from .core.types import (
     Advice as Advice,
     Episode as Episode,
     Message as Message,
+    ModelCall as ModelCall,
     Reply as Reply,
     Start as Start,
     Step as Step,

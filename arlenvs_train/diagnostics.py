@@ -9,14 +9,14 @@ from statistics import fmean, median
 import torch
 from torch import Tensor
 
+from arlenvs.rollout.tokens import token_rows
 from arlenvs_train.algorithms import Group, Objective, Switches, Tokens
 from arlenvs_train.algorithms.losses import kl
 from arlenvs_train.batch import Batch
 from arlenvs_train.config.recipe import Recipe
 from arlenvs_train.evaluation import labels
-from arlenvs_train.groups import PlayedGroup
+from arlenvs_train.groups import PlayedGroup, replies_of
 from arlenvs_train.learner.local import Scores, Update
-from arlenvs_train.learner.log_probs import sampled_mask
 
 _WINDOW = 5  # steps
 _SURGE = 3
@@ -26,6 +26,7 @@ _FALL = 0.7
 def of_play(played: Sequence[PlayedGroup], kept: Sequence[Group], recipe: Recipe) -> dict[str, float]:
     episodes = [episode for group in played for episode in group.episodes]
     turns = [turn for episode in episodes for turn in episode.turns]
+    replies = [reply for episode in episodes for reply in replies_of(episode)]
     samples = {
         "train/success": [bool(episode.success) for episode in episodes],
         "train/score": [episode.score or 0.0 for episode in episodes],
@@ -33,9 +34,13 @@ def of_play(played: Sequence[PlayedGroup], kept: Sequence[Group], recipe: Recipe
         "train/turns": [len(episode.turns) for episode in episodes],
         "train/valid_format": [turn.format_valid for turn in turns],
         "train/valid_action": [turn.valid for turn in turns],
-        "train/reply_tokens": [len(turn.reply.token_ids or ()) for turn in turns],
-        "train/cut_short": [turn.reply.cut_short for turn in turns],
+        "train/reply_tokens": [len(reply.token_ids or ()) for reply in replies],
+        "train/cut_short": [reply.cut_short for reply in replies],
     }
+    if recipe.has_agent:
+        samples["train/model_calls"] = [len(episode.model_calls) for episode in episodes]
+        samples["train/sequences"] = [len(token_rows(episode)) for episode in episodes]
+        samples["train/agent_troubles"] = [bool(e.error) and e.stop_reason != "context" for e in episodes]
     rewards = episodes[0].roles if episodes else {}
     for name in rewards:
         samples[f"reward/{name}"] = [sum(turn.parts[name] for turn in episode.turns) for episode in episodes]
@@ -52,9 +57,11 @@ def of_play(played: Sequence[PlayedGroup], kept: Sequence[Group], recipe: Recipe
     }
 
 
-def of_batch(batch: Batch, old: Scores, step: int) -> dict[str, float]:
-    gaps = (batch.sampled_log_prob - old.log_prob)[sampled_mask(batch.tokens)].abs()
-    ages = [step - 1 - version for row in batch.tokens for version in compress(row.policy_versions, row.mask)]
+def of_batch(batch: Batch, sampled: Tensor, old: Scores, step: int) -> dict[str, float]:
+    """`sampled` is the [row, token] mask of all sampled tokens, trained or not."""
+    gaps = (batch.sampled_log_prob - old.log_prob)[sampled].abs()
+    sequences = (sequence for row in batch.tokens for sequence in row)
+    ages = [step - 1 - version for each in sequences for version in compress(each.policy_versions, each.mask)]
     return {
         "rows/count": len(batch.tokens),
         "rows/untrained": int((~batch.rows.mask.any(1)).sum()),

@@ -79,8 +79,7 @@ class OneProcess(Engine):
             return await asyncio.gather(*(play_group(executor, task, tasks.jobs(task)) for task in drawn))
 
 
-def training_policy(recipe: Recipe, sampler: Sampler, tokenizer: ChatTokenizer) -> TokenPolicy:
+def training_policy(recipe: Recipe, sampler: Sampler, tokenizer: ChatTokenizer) -> Policy:
     """It samples the very distribution that the learner scores, whatever the protocol truncates for validation."""
-    return TokenPolicy(
-        sampler, tokenizer, temperature=recipe.temperature, top_p=1, top_k=-1, max_tokens=recipe.max_tokens
-    )
+    sampling = {"temperature": recipe.temperature, "top_p": 1, "top_k": -1, "max_tokens": recipe.max_tokens}
+    return recipe.player_of(TokenPolicy(sampler, tokenizer, **sampling))  # type: ignore[arg-type]

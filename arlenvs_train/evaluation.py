@@ -69,7 +69,7 @@ def _evaluate(engine: Engine, split: Split, folder: Path, *, name: str, **sampli
     recipe = engine.recipe
     size: Evaluation = getattr(recipe, split)
     sampling = {"max_tokens": recipe.max_tokens} | size.sampling.model_dump(exclude_none=True) | sampling
-    policy = TokenPolicy(engine.sampler, engine.tokenizer, name=name, **sampling)
+    policy = recipe.player_of(TokenPolicy(engine.sampler, engine.tokenizer, name=name, **sampling))
     samples = 1 if sampling.get("temperature") == 0 else size.samples
     paths = run_paths(recipe, folder)
     for entry, path in zip(recipe.env, paths, strict=True):

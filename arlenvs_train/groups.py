@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
+from arlenvs import Episode, Reply
 from arlenvs.rollout.executor import Executor
 from arlenvs.rollout.spec import Job
 from arlenvs_train.algorithms import Group
@@ -18,6 +19,11 @@ class PlayedGroup(NamedTuple):
     episodes: Group  # empty if one of them failed every try
     errors: list[str]
     is_stale: bool = False  # too old to train on
+
+
+def replies_of(episode: Episode) -> list[Reply]:
+    """All that the model wrote in an episode."""
+    return [each.reply for each in episode.model_calls or episode.turns]
 
 
 async def play_group(executor: Executor, task: GroupTask, jobs: Sequence[Job]) -> PlayedGroup:
@@ -53,7 +59,7 @@ class GroupStream:
             while len(self._begun) < count + ahead:
                 self._begun.append(asyncio.create_task(self._play_next(step)))
             played = await self._begun.popleft()
-            replies = (turn.reply for episode in played.episodes for turn in episode.turns)
+            replies = (reply for episode in played.episodes for reply in replies_of(episode))
             oldest = min((version for reply in replies for version in (reply.policy_versions or ())[:1]), default=step)
             is_stale = step - 1 - oldest > self._staleness
             taken.append(played._replace(is_stale=is_stale))

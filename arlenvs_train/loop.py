@@ -10,14 +10,13 @@ import torch
 from arlenvs import BackendError, OptionError
 from arlenvs_train import diagnostics
 from arlenvs_train.algorithms import Group, Objective, Tokens, advantages, select_groups
-from arlenvs_train.batch import Batch, batch_of
+from arlenvs_train.batch import Batch, Layout, batch_of
 from arlenvs_train.config.recipe import Recipe
 from arlenvs_train.engine import Engine
 from arlenvs_train.evaluation import validate
 from arlenvs_train.folder import Counters, StageFolder
 from arlenvs_train.groups import PlayedGroup
 from arlenvs_train.learner.local import Learner, Scores, Update
-from arlenvs_train.learner.log_probs import sampled_mask
 from arlenvs_train.metrics import Metrics
 from arlenvs_train.tasks import TaskSource
 
@@ -72,29 +71,32 @@ def learn(
     # The old policy and the reference model are scored once, before any update.
     old = _scored(learner, batch, mini_batches, by_reference=False)
     reference = _scored(learner, batch, mini_batches, by_reference=True)
-    entropy = old.entropy.sum(1) / sampled_mask(batch.tokens).sum(1)
+    sampled = Layout.of(batch.tokens).in_rows
+    entropy = old.entropy.sum(1) / sampled.sum(1)
     advantage = torch.from_numpy(advantages(batch.rows._replace(entropy=entropy.double().numpy()), recipe, rng))
 
     updates: list[tuple[Objective, Update]] = []
     for numbers in mini_batches:
-        rows = [batch.tokens[number] for number in numbers]
-        part = numbers, slice(max(sum(row.mask) for row in rows))
+        layout = Layout.of([batch.tokens[number] for number in numbers])
+        part = numbers, slice(layout.in_rows.shape[1])
         tokens = Tokens(mask[part], advantage[part], old.log_prob[part], old.log_prob[part])
         if not tokens.mask.any():
             continue
         if recipe.seq_mask_delta is not None and updates:
-            tokens = tokens._replace(log_prob=learner.score(rows).log_prob)
+            tokens = tokens._replace(log_prob=layout.by_row(learner.score(layout.sequences).log_prob))
         objective = Objective.of(tokens, reference.log_prob[part], recipe, max_tokens, batch.sampled_log_prob[part])
-        updates.append((objective, learner.update(rows, objective, recipe.lr_at(step))))
-    return diagnostics.of_batch(batch, old, step) | diagnostics.of_updates(updates)
+        update = learner.update(layout.sequences, objective._rearranged(layout.by_sequence), recipe.lr_at(step))
+        updates.append((objective, update._replace(scores=Scores(*map(layout.by_row, update.scores)))))
+    return diagnostics.of_batch(batch, sampled, old, step) | diagnostics.of_updates(updates)
 
 
 def _scored(learner: Learner, batch: Batch, mini_batches: Sequence[list[int]], *, by_reference: bool) -> Scores:
     """In the batches of the update itself. Another shape rounds otherwise, and the first ratios would not be 1."""
     scores = Scores(torch.zeros(batch.rows.mask.shape), torch.zeros(batch.rows.mask.shape))
     for numbers in mini_batches:
-        part = learner.score([batch.tokens[number] for number in numbers], by_reference=by_reference)
-        for whole, values in zip(scores, part, strict=True):
+        layout = Layout.of([batch.tokens[number] for number in numbers])
+        part = learner.score(layout.sequences, by_reference=by_reference)
+        for whole, values in zip(scores, map(layout.by_row, part), strict=True):
             whole[numbers, : values.shape[1]] = values
     return scores
 
@@ -118,7 +120,7 @@ class _Draws:
                 f"The last: {dropped[-1].errors[-1]}"
             )
         groups = [played.episodes for played in fresh if played.episodes and not played.is_stale]
-        if groups and not any(episode.turns for group in groups for episode in group):
+        if groups and not any(episode.turns or episode.model_calls for group in groups for episode in group):
             raise OptionError(f"No episode could play a turn. {groups[0][0].error} Raise context_length.")
         return groups
 

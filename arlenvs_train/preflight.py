@@ -27,7 +27,7 @@ from arlenvs_train.tasks import training_specs
 _FREE = {"steps", "epochs", "device", "bf16", "gradient_checkpointing", "micro_batch_tokens", "sample_batch_tokens"}
 _FREE |= {"save_every", "keep_checkpoints", "trackers", "concurrency", "retries", "max_error_share"}
 _FREE |= {"validation", "test", "ray", "sampler", "vllm"}
-_BY_CONTENT = {"model", "env", "protocol", "rewards", "data"}
+_BY_CONTENT = {"model", "env", "protocol", "rewards", "data", "chat_template", "agent", "agent_command", "agent_limits"}
 
 
 _GB = 1e9
@@ -57,8 +57,9 @@ def check_stages(stages: list[Sft | Recipe]) -> None:
                 next(arlenvs.read_table(located(file)), None)
             continue
         specs = training_specs(stage)
+        stage.player_of(arlenvs.Expert())  # an agent that cannot be loaded is named now
         for spec in specs:
-            if tokenizer:
+            if tokenizer and not stage.has_agent:
                 spec.check_shown_by(tokenizer)
             max_tokens = stage.max_tokens or spec.chat.sampling.get("max_tokens", 0)
             _check_sizes(stage, max_tokens, max(_most_rows(stage, each.chat) for each in specs))
@@ -71,7 +72,7 @@ def check_stages(stages: list[Sft | Recipe]) -> None:
 
 def _most_rows(recipe: Recipe, chat: arlenvs.Chat) -> int:
     tools_may_change = chat.options.actions == "tools" and not chat.tools  # each change begins a row
-    is_one_row = chat.history == "all" and merges_turns(recipe) and not tools_may_change
+    is_one_row = merges_turns(recipe) and (recipe.has_agent or (chat.history == "all" and not tools_may_change))
     return 1 if is_one_row else chat.unwrapped.max_turns
 
 
@@ -103,9 +104,16 @@ def identity(stage: Sft | Recipe, specs: Sequence[EnvSpec] = (), *, examples: It
     settings = stage.model_dump(mode="json", exclude=_FREE | _BY_CONTENT)
     settings["processor"] = sorted(settings["processor"].items())
     settings["model"] = model_fingerprint(str(stage.model)) or str(stage.model)
+    settings["chat_template"] = stage.chat_template and _digest([load_tokenizer(stage).processor.chat_template])
     if isinstance(stage, Sft):
         return settings | {"data": _digest(examples)}
     settings["rewards"] = [reward.settings() | {"role": reward.role} for reward in arlenvs.rewards.parse(stage.rewards)]
+    # A command's arguments may hold a key.
+    settings["agent"] = [
+        stage.agent,
+        stage.agent_command and _digest(stage.agent_command),
+        stage.agent_limits.max_calls,
+    ]
     settings["env"] = [
         {"id": env.id, "weight": entry.weight, "data": env.fingerprint, "split": env.split, "max_turns": env.max_turns}
         | {"options": env.rule_options(), "chat": chat.settings(), "sampling": sorted(chat.sampling.items())}

@@ -22,6 +22,8 @@ LONGEST_FILES = [
     "test_workers.py",
     "test_real_models.py",
     "test_cluster.py",
+    "test_agents.py",
+    "test_mcp.py",
     "test_manual.py",
 ]
 

@@ -11,7 +11,10 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support import ARLENVS, cli, read_jsonl, serving, unavailable, wait_until
+import arlenvs
+from arlenvs.rollout.tokens import token_rows
+
+from support import ARLENVS, ROOT, cli, read_jsonl, serving, unavailable, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -107,3 +110,24 @@ def test_nq_through_the_server(model, reference, tmp_path):
 
 def test_a_wrong_model_name_stops_the_run(model, tmp_path):
     assert "does not exist" in cli("eval", "sokoban", *model, "--model", "other", "--out", tmp_path, code=2).stderr
+
+
+def test_vllm_gives_the_ids_and_log_probs_of_an_agents_calls(model, tmp_path):
+    from transformers import AutoTokenizer
+
+    options = ("--data", "builtin", "--tasks", "1", "-o", "max_turns=3", "--max-tokens", "6", "--temperature", "0")
+    agent = ("--agent", "own_agents:appending", "--tokens")
+    cli("eval", "sokoban", *options, *agent, *model, "--out", tmp_path, cwd=ROOT / "tests/agents")
+    (episode,) = arlenvs.Run(tmp_path).episodes()
+    spell = AutoTokenizer.from_pretrained(MODEL)
+    for call in episode.model_calls:
+        assert (
+            list(call.reply.prompt_ids)
+            == spell.apply_chat_template(call.messages, add_generation_prompt=True)["input_ids"]
+        )
+        assert spell.decode(call.reply.token_ids, skip_special_tokens=True) == call.reply.text
+    assert (
+        sum(sum(row.mask) for row in token_rows(episode))
+        == sum(c.reply.usage.completion_tokens for c in episode.model_calls)
+        > 2
+    )

@@ -1,6 +1,8 @@
 """Settings as users give them: typed keys, YAML files, `key=value` pairs and `module:name` references."""
 
 import re
+import shutil
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 from itertools import chain
@@ -134,6 +136,11 @@ def load_object(reference: str) -> Any:
             raise OptionError(f"{reference}: module {module!r} has no {attribute!r}.")
         value = getattr(value, name)
     return value
+
+
+def find_program(name: str) -> str | None:
+    """A program on PATH, or one of this Python's own, although its venv is not activated."""
+    return shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
 
 
 def load_module(module: str) -> Any:

@@ -1,6 +1,7 @@
 """Where blocking work runs, so that the event loop stays free, and data that all threads share."""
 
 import asyncio
+import ctypes
 import os
 import threading
 from collections.abc import Callable, Coroutine
@@ -54,6 +55,42 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
                 loop.call_soon_threadsafe(task.cancel)
             raise
     return task.result()
+
+
+def interrupt(thread: threading.Thread, error: type[BaseException] = SystemExit) -> None:
+    """Raise `error` in a thread, once that runs Python code. There is no other way to stop one that loops."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(error))
+
+
+class BackgroundLoop:
+    """An event loop on a thread of its own, which starts on first use. Clients that belong to a loop can live in it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._lock = threading.Lock()
+
+    def get(self) -> asyncio.AbstractEventLoop:
+        """The loop."""
+        with self._lock:
+            if not (self._running and self._running[1].is_alive()):
+                loop = asyncio.new_event_loop()
+                thread = threading.Thread(target=loop.run_forever, name=self._name, daemon=True)
+                thread.start()
+                self._running = loop, thread
+            return self._running[0]
+
+    def interrupt(self, loop: asyncio.AbstractEventLoop, error: type[BaseException]) -> None:
+        """Raise `error` in the task that blocks `loop`, unless that loop has been given up."""
+        with self._lock:
+            if self._running and self._running[0] is loop:
+                interrupt(self._running[1], error)
+
+    def give_up(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Have `get` start another loop in place of this one."""
+        with self._lock:
+            if self._running and self._running[0] is loop:
+                self._running = None
 
 
 def shared(keep: int) -> Callable[[Callable[P, T]], Callable[P, T]]:

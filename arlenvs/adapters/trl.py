@@ -5,29 +5,25 @@ loop and calls our tools.
 """
 
 import asyncio
-import inspect
 import json
-import keyword
-import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
-from types import GenericAlias, NoneType
-from typing import Any, Literal
+from typing import Any
 
 from arlenvs._support.threads import run_to_end
 from arlenvs.adapters.base import Adapter, PayingRollout
 from arlenvs.adapters.budget import Budget, cut_to_request
 from arlenvs.chat.tool_prompt import ToolPrompt
+from arlenvs.core.calls import ToolSpec
 from arlenvs.core.types import Message, Reply, ToolCall
 from arlenvs.errors import OptionError
 from arlenvs.policies.samplers import BatchSampler
 from arlenvs.policies.tokens import OneRowPolicy
 from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampled, token_rows
+from arlenvs.tools.functions import arguments_for, describe
 
 __all__ = ["ReplyHooks", "ToolHooks"]
 _ENDED = "The episode has ended. Call no more tools."
 _TRLS_OWN = ("reset", "get_reward")
-_PYTHON_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict, "null": NoneType}
 
 
 class ReplyHooks:
@@ -158,7 +154,7 @@ class ToolHooks:
                 f"{chat.unwrapped.id} has no such tools, so use ReplyHooks."
             )
         # TRL offers the model every public method of the class.
-        methods = {tool["function"]["name"]: _as_method(**tool["function"]) for tool in chat.tools}
+        methods = {tool["function"]["name"]: _as_method(tool["function"]) for tool in chat.tools}
         self._tools = type("Tools", (_ToolEnvironment,), methods)
 
     def dataset(self, split: str | None = None) -> Any:
@@ -238,40 +234,13 @@ class _ToolEnvironment:
         return self._rollout
 
 
-def _as_method(name: str, description: str, parameters: dict[str, Any]) -> Callable[..., Any]:
+def _as_method(spec: ToolSpec) -> Callable[..., Any]:
     """With the signature and the docstring from which transformers writes its schema."""
 
     async def method(self: _ToolEnvironment, /, **arguments: Any) -> str:
-        return await self._call(name, arguments)
+        return await self._call(spec["name"], arguments_for(spec, arguments))
 
-    schemas = parameters.get("properties", {})
-    is_python = all(key.isidentifier() and not keyword.iskeyword(key) and key != "self" for key in schemas)
-    if name in _TRLS_OWN or name.startswith("_") or not is_python:
-        raise OptionError(f"TRL cannot offer the tool {name} under its names. Rename it, or use ReplyHooks.")
-    signature = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
-    notes = []
-    for key, schema in schemas.items():
-        default = inspect.Parameter.empty if key in parameters.get("required", ()) else schema.get("default")
-        signature.append(
-            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=_type(schema))
-        )
-        # What a Python type cannot say is said in words.
-        shape = schema | {key: parameters[key] for key in ("$defs",) if key in parameters}
-        form = f" Its schema: {json.dumps(shape)}" if "properties" in schema or "$ref" in json.dumps(schema) else ""
-        notes.append(f"    {key}: {' '.join(schema.get('description', f'The {key}.').split())}{form}")
-    method.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
-    method.__name__ = name
-    method.__annotations__ = {parameter.name: parameter.annotation for parameter in signature[1:]}
-    summary = " ".join(description.replace("Returns:", "It returns:").replace("Args:", "It takes:").split()) or name
-    method.__doc__ = "\n".join([f"{summary}\n", "Args:", *notes]) if notes else summary
+    if spec["name"] in _TRLS_OWN or spec["name"].startswith("_"):
+        raise OptionError(f"TRL cannot offer a tool under the name {spec['name']}. Rename it, or use ReplyHooks.")
+    describe(method, spec, is_method=True)
     return method
-
-
-def _type(schema: dict[str, Any]) -> Any:
-    if "enum" in schema:
-        return Literal[tuple(schema["enum"])]
-    if choices := schema.get("anyOf"):
-        return reduce(operator.or_, map(_type, choices))
-    if schema.get("type") == "array":
-        return GenericAlias(list, _type(schema["items"])) if schema.get("items") else list
-    return _PYTHON_TYPES.get(str(schema.get("type")), dict if "$ref" in schema else Any)

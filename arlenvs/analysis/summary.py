@@ -57,10 +57,11 @@ def summarise_env(
         "turns": per("turns", finished),
         "valid_format": per("format_valid", totals["turns"]),
         "valid_command": per("valid", totals["turns"]),
-        "cut_short": per("cut_short", totals["turns"]),
+        "cut_short": per("cut_short", totals["replies"]),
         "tokens": {kind: int(totals[f"{kind}_tokens"]) for kind in ("prompt", "completion")}
         if totals["with_usage"]
         else None,
+        **({"model_calls": per("model_calls", finished)} if totals["model_calls"] else {}),
         "stop_reasons": dict(sorted(tally.stop_reasons.items())),
         "metrics": tally.metrics(tally.tag_sets.values()),
         "tags": _by_tag(tally),
@@ -130,6 +131,11 @@ def format_warnings(tally: Tally) -> Iterator[str]:
         yield (
             f"only {totals['format_valid'] / totals['turns']:.1%} of replies were well formed, so the score mostly "
             f"measures the format. {remedy}"
+        )
+    if totals["agent_troubles"]:
+        yield (
+            f"in {totals['agent_troubles']:.0f} episodes the agent crashed or met a limit, and they were scored as "
+            "they stood. Each one's `error` says how, and 'arlenvs view' shows it."
         )
     if totals["shrunk"]:
         yield (

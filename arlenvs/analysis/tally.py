@@ -106,16 +106,21 @@ class Tally:
 
 def _totals(record: StoredEpisode) -> dict[str, float]:
     turns = record["turns"]
-    replies = [turn.get("reply") or {} for turn in turns]
+    calls = record.get("model_calls", ())
+    is_agents = bool(calls) or any(turn.get("messages") == [] for turn in turns[:1])
+    replies = [each.get("reply") or {} for each in (calls if is_agents else turns)]
     usages = [reply["usage"] for reply in replies if reply.get("usage")]
     prompts = [usage["prompt_tokens"] for usage in usages]
     return {
         "turns": len(turns),
+        "replies": len(replies),
+        "model_calls": len(calls),
+        "agent_troubles": is_agents and record["stop_reason"] != "context" and bool(record.get("error")),
         "reward": sum(turn.get("reward") or 0.0 for turn in turns),
         "format_valid": sum(bool(turn.get("format_valid")) for turn in turns),
         "valid": sum(bool(turn.get("valid")) for turn in turns),
         "cut_short": sum(reply.get("finish_reason") == "length" for reply in replies),
-        "offered_tools": len(turns) if record.get("tools") else 0,
+        "offered_tools": len(turns) if record.get("tools") else sum(call["tools"] is not None for call in calls),
         "called_tools": sum(bool(reply.get("tool_calls")) for reply in replies),
         # Where history appends, a prompt that is shorter than the one before may have been cut by the server.
         "shrunk": bool(record.get("appends")) and any(0 < later < earlier for earlier, later in pairwise(prompts)),

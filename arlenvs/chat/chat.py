@@ -12,7 +12,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from arlenvs._support.hashing import fingerprint
 from arlenvs._support.threads import in_thread
-from arlenvs.chat.messages import content_with, copies_of, turn_messages
+from arlenvs.chat.messages import EMPTY_REPLY, content_with, copies_of, turn_messages
 from arlenvs.chat.protocol import Protocol
 from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core import snapshots
@@ -25,8 +25,6 @@ from arlenvs.datasets.files import read_text
 from arlenvs.errors import DataError, OptionError
 
 Transition = tuple[list[Message], float, bool, bool, Info]
-
-_EMPTY_REPLY = "(This reply was empty.)"  # some servers refuse a history with an empty message
 
 
 class Memory(NamedTuple):
@@ -272,7 +270,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         """The reply and what answers it, for a history that appends. `earlier` is the prompt that was replied to."""
         echo = self.prompt.echo(reply, view.info["command"])
         if self.prompt.style.wording == "current" and not (echo.strip() or reply.tool_calls):
-            echo = _EMPTY_REPLY
+            echo = EMPTY_REPLY
         results = None
         if isinstance(self.prompt, ToolPrompt):
             results, text = self.prompt.answer(reply, view, earlier)

@@ -12,7 +12,7 @@ from arlenvs.chat.protocol import ChatOptions, Section
 from arlenvs.core.env import Env
 from arlenvs.core.tasks import UnknownSplitError, choose_split
 
-_NOT_SAMPLING = ("weights", "send_seed", "noise")  # they say who plays, which no protocol fixes
+_NOT_SAMPLING = ("weights", "send_seed", "noise", "tokens", "max_calls")  # no protocol fixes these
 Comparison = tuple[str, Any, Any]  # a setting, the protocol's value and the run's
 
 

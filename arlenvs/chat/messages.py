@@ -13,8 +13,9 @@ from arlenvs.core.types import Message, Reply, ToolCall, arguments_of
 from arlenvs.errors import DataError
 
 PNG_URL = "data:image/png;base64,"
-_NOT_RUN = "Not run: only the first call of a reply counts."
+EMPTY_REPLY = "(This reply was empty.)"  # some servers refuse a history with an empty message
 
+_NOT_RUN = "Not run: only the first call of a reply counts."
 _TOO_LONG = "(This reply was over the length limit, and was not read.)"
 
 
@@ -78,6 +79,12 @@ def turn_messages(
     ]
 
 
+def message_of(reply: Reply) -> Message:
+    """The assistant's message for a reply, without what its server added."""
+    calls = {"tool_calls": call_messages(reply, 0)} if reply.tool_calls else {}
+    return {"role": "assistant", "content": reply.text, **calls}
+
+
 def call_messages(reply: Reply, turn: int) -> list[dict[str, Any]]:
     """The `tool_calls` of the assistant's message for `reply`."""
     return [
@@ -85,13 +92,17 @@ def call_messages(reply: Reply, turn: int) -> list[dict[str, Any]]:
             "id": call.id or f"call_{turn}_{index}",
             "type": "function",
             **(call.extra or {}),
-            "function": {"name": call.name, "arguments": _arguments(call), **(call.extra or {}).get("function", {})},
+            "function": {
+                "name": call.name,
+                "arguments": arguments_text(call),
+                **(call.extra or {}).get("function", {}),
+            },
         }
         for index, call in enumerate(reply.tool_calls)
     ]
 
 
-def _arguments(call: ToolCall) -> str:
+def arguments_text(call: ToolCall) -> str:
     """As they were written, unless they are no JSON object: a server refuses a history that holds such a call."""
     arguments = arguments_of(call)
     is_object = arguments is not None and call.arguments.lstrip().startswith("{")

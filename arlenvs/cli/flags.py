@@ -151,6 +151,23 @@ class PolicyFlags:
 
 
 @dataclass(frozen=True)
+class AgentFlags:
+    agent: Annotated[str | None, Option(metavar="MODULE:NAME", help="Your own agent, which calls the model.")] = None
+    agent_command: Annotated[str | None, Option(metavar="COMMAND", help="An agent that is a program.")] = None
+    max_calls: Annotated[int | None, Option(help="An agent's model calls in an episode. The default is 500.")] = None
+    idle_seconds: Annotated[float | None, Option(help="How long an agent may do nothing. The default is 600.")] = None
+    tokens: Annotated[bool, Option("--tokens", help="Store each reply's token ids and log-probs.")] = False
+
+    def arguments(self, model: Any) -> dict[str, Any]:
+        limits = given(max_calls=self.max_calls, idle_seconds=self.idle_seconds)
+        if self.agent is not None or self.agent_command is not None:
+            model = arlenvs.Agent(self.agent, model, command=self.agent_command, **limits)
+        elif limits:
+            raise OptionError(f"--{next(iter(limits)).replace('_', '-')} goes with --agent or --agent-command.")
+        return {"policy": model, "tokens": self.tokens}
+
+
+@dataclass(frozen=True)
 class WorkerFlags:
     concurrency: Annotated[int, Option(help="Episodes at a time, over all workers.")] = 32
     workers: Annotated[int | None, Option(metavar="N", help="Use so many processes, on Ray.")] = None
@@ -163,11 +180,12 @@ class WorkerFlags:
         return {"concurrency": self.concurrency, "workers": self.workers, "ray": self.ray}
 
 
-def play_arguments(what: TaskFlags, who: PolicyFlags) -> dict[str, Any]:
+def play_arguments(what: TaskFlags, who: PolicyFlags, agent: AgentFlags) -> dict[str, Any]:
     """A model that `arlenvs-train` saved plays under the protocol that it learnt, if that is one of ours."""
     from arlenvs.chat.protocol import shipped
 
     arguments = what.arguments() | who.arguments()
+    arguments |= agent.arguments(arguments["policy"])
     with suppress(OSError, ValueError, AttributeError):
         learnt = who.is_local and json.loads(Path(who.model or "", "config.json").read_text()).get("arlenvs_protocol")
         if what.protocol is None and learnt in shipped():

@@ -92,6 +92,8 @@ def _rows(env: Json, samples: int) -> Iterator[tuple[str, str]]:
         yield "reward", f"{env['reward']:.2f}"
         yield from ((f"reward: {name}", _part(part)) for name, part in env["rewards"].items())
         yield "turns", f"{env['turns']:.1f}"
+        if "model_calls" in env:
+            yield "model calls", f"{env['model_calls']:.1f}"
         yield "stop reasons", ", ".join(f"{reason} {count}" for reason, count in env["stop_reasons"].items())
     if env["turns"]:
         yield "valid format", f"{env['valid_format']:.1%}"

@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option
 
 import arlenvs
 from arlenvs.cli.flags import (
+    AgentFlags,
     AsJson,
     EnvOptions,
     OwnEnvs,
@@ -37,10 +38,16 @@ _INTERRUPTED = 130
 
 @with_groups
 def evaluate(
-    names: EnvNames, what: TaskFlags, who: PolicyFlags, how: WorkerFlags, out: Out = None, as_json: AsJson = False
+    names: EnvNames,
+    what: TaskFlags,
+    who: PolicyFlags,
+    agent: AgentFlags,
+    how: WorkerFlags,
+    out: Out = None,
+    as_json: AsJson = False,
 ) -> None:
     """Evaluate a model or another policy. Exits 1 if any episode ended in an error."""
-    arguments = play_arguments(what, who) | how.arguments()
+    arguments = play_arguments(what, who, agent) | how.arguments()
     with _run_folder(out) as folder:
         run = arlenvs.evaluate(names, out=folder, **arguments)
     _report(run, out, as_json)
@@ -51,6 +58,7 @@ def collect(
     names: EnvNames,
     what: TaskFlags,
     who: PolicyFlags,
+    agent: AgentFlags,
     how: WorkerFlags,
     until_success: Annotated[
         int | None, Option(metavar="K", help="Try each task until a win, at most K times.")
@@ -60,7 +68,7 @@ def collect(
     as_json: AsJson = False,
 ) -> None:
     """Play the train split, to make data for 'arlenvs export'."""
-    arguments = play_arguments(what, who) | how.arguments()
+    arguments = play_arguments(what, who, agent) | how.arguments()
     with _run_folder(out) as folder:
         run = arlenvs.collect(names, out=folder, until_success=until_success, token_budget=token_budget, **arguments)
     if not _report(run, out, as_json)["complete"]:

@@ -1,10 +1,12 @@
 """The vocabulary that every package shares: tasks, steps, messages, replies, and the record of an episode."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+from arlenvs.core.compact import TOKEN_FIELDS, pack_calls, unpack_calls, unpack_tokens
 from arlenvs.errors import DataError, ReplyTypeError
 
 StateT = TypeVar("StateT")
@@ -20,8 +22,6 @@ EDITION_KEYS = ("wording", "reading")
 
 # A longer reply is not parsed: it makes an invalid turn.
 MAX_REPLY_CHARS = 1_000_000
-
-_TOKEN_FIELDS = ("prompt_ids", "token_ids", "logprobs", "policy_versions")
 
 
 def without_classic(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -188,7 +188,11 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """What the policy was shown, what it replied, and what the environment made of that."""
+    """What the policy was shown, what it replied, and what the environment made of that.
+
+    An agent gives bare commands. Its turn has no messages, its reply is the command, and `Episode.model_calls` holds
+    what its model saw and said.
+    """
 
     observation: str  # before acting
     messages: list[Message]  # as sent; where history appends, only those since the turn before
@@ -202,6 +206,19 @@ class Turn:
     env_seconds: float = 0.0
     parts: dict[str, float] = field(default_factory=dict)  # other rewards, by name
     tools: list[dict[str, Any]] | None = None  # those that were offered natively, in the OpenAI form
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    """One request of an agent's to its model, in the OpenAI chat form whatever its protocol, and the reply."""
+
+    messages: list[Message]  # the whole prompt
+    reply: Reply
+    turn: int  # how many turns had been played when the reply came
+    tools: list[dict[str, Any]] | None = None
+    parent: int | None = None  # the number of the latest call whose prompt and reply begin this prompt
+    settings: dict[str, Any] = field(default_factory=dict)  # what else the agent asked for, such as `tool_choice`
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,6 +241,7 @@ class Episode:
     error: str | None = None
     branch: dict[str, int] | None = None  # the recorded `sample` that it continues, and from which `turn`
     roles: dict[str, Role] = field(default_factory=dict)  # of the parts that its turns should have
+    model_calls: list[ModelCall] = field(default_factory=list)  # an agent's, in the order of their replies
 
     @property
     def reward(self) -> float:
@@ -245,8 +263,10 @@ class Episode:
             raise DataError(f"{self.task_id}, sample {self.sample}, has not been scored for {missing}.") from None
 
     def prompt(self, turn: int) -> list[Message]:
-        """Exactly the messages that the policy saw at `turns[turn]`."""
+        """Exactly the messages that the policy saw at `turns[turn]`. For an agent, those of its last call before it."""
         index = range(len(self.turns))[turn]
+        if self.model_calls:
+            return next((call.messages for call in reversed(self.model_calls) if call.turn <= index), [])
         first = 0 if self.appends else index
         return [message for past in self.turns[first : index + 1] for message in past.messages]
 
@@ -259,17 +279,49 @@ class Episode:
             if turn.tools in (None, offered):  # tools are long, so they are stored only where they change
                 del turns[-1]["tools"]
             offered = turn.tools or offered
-        return _fields_of(self) | {"turns": turns}
+        values = _fields_of(self) | {"turns": turns}
+        calls = [_fields_of(call) | {"reply": _reply_to_json(call.reply, tokens)} for call in self.model_calls]
+        del values["model_calls"]
+        return values | ({"model_calls": pack_calls(calls)} if calls else {})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Episode":
         """The reverse of `to_json`. Fields that this release does not know are ignored."""
+        calls = unpack_calls(stored.get("model_calls", ()))
+        tokens = unpack_tokens(stored["tokens"]) if "tokens" in stored else repeat({})
+        model_calls = [
+            ModelCall(**_known(ModelCall, call) | {"reply": _reply_from_json(call["reply"] | next(tokens, {}))})
+            for call in calls
+        ]
         turns = []
         offered = stored.get("tools")
         for turn in stored["turns"]:
             offered = turn.get("tools", offered)
-            turns.append(Turn(**_known(Turn, turn) | {"reply": _reply_from_json(turn["reply"]), "tools": offered}))
-        return cls(**_known(cls, stored) | {"turns": turns})
+            reply = _reply_from_json(turn["reply"] | next(tokens, {}))
+            turns.append(Turn(**_known(Turn, turn) | {"reply": reply, "tools": offered}))
+        return cls(**_known(cls, stored) | {"turns": turns, "model_calls": model_calls})
+
+
+def is_agents(episode: Episode) -> bool:
+    """Whether an agent played it, and not our loop."""
+    return bool(episode.model_calls) or any(not turn.messages for turn in episode.turns[:1])
+
+
+def calls_of(episode: Episode) -> Iterator[ModelCall]:
+    """Each call of the model, whoever played: our own loop makes one a turn."""
+    if is_agents(episode):
+        return iter(episode.model_calls)
+    return (ModelCall(episode.prompt(at), turn.reply, at, turn.tools) for at, turn in enumerate(episode.turns))
+
+
+def replies_by_turn(episode: Episode) -> list[list[Reply]]:
+    """What the model wrote for each turn. What it wrote after an agent's last turn counts for that one."""
+    if not is_agents(episode):
+        return [[turn.reply] for turn in episode.turns]
+    replies: list[list[Reply]] = [[] for _ in episode.turns]
+    for call in episode.model_calls if replies else ():
+        replies[min(call.turn, len(replies) - 1)].append(call.reply)
+    return replies
 
 
 def _fields_of(record: Any) -> dict[str, Any]:
@@ -284,7 +336,7 @@ def _reply_to_json(reply: Reply, tokens: bool) -> dict[str, Any]:
     values = _fields_of(reply)
     values["tool_calls"] = [_without_none(_fields_of(call)) for call in reply.tool_calls] or None
     values["usage"] = reply.usage and _fields_of(reply.usage)
-    for name in _TOKEN_FIELDS:
+    for name in TOKEN_FIELDS:
         values[name] = list(values[name]) if tokens and values[name] is not None else None
     return _without_none(values)
 
@@ -296,5 +348,5 @@ def _without_none(values: dict[str, Any]) -> dict[str, Any]:
 def _reply_from_json(stored: Mapping[str, Any]) -> Reply:
     calls = tuple(ToolCall(**_known(ToolCall, call)) for call in stored.get("tool_calls") or ())
     usage = Usage(**_known(Usage, stored["usage"])) if stored.get("usage") else None
-    tokens = {name: tuple(stored[name]) for name in _TOKEN_FIELDS if stored.get(name) is not None}
+    tokens = {name: tuple(stored[name]) for name in TOKEN_FIELDS if stored.get(name) is not None}
     return Reply(**_known(Reply, stored) | tokens | {"tool_calls": calls, "usage": usage})

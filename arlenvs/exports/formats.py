@@ -10,7 +10,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from arlenvs._support.hashing import stable_hash
-from arlenvs.core.types import Episode
+from arlenvs.core.types import Episode, ModelCall
 from arlenvs.errors import DataError
 from arlenvs.exports.source import ORIGIN_COLUMNS, ChosenTurns, Layout, TurnSource
 from arlenvs.policies.expert import MISTAKE
@@ -33,7 +33,7 @@ _SIGNALS = {"reward": float, "return": float, "distance": float, "progress": flo
 
 
 def sft_table(source: TurnSource, layout: Layout, messages: bool) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
-    """A row for each turn, in which only the reply is trained."""
+    """A row for each model call, in which only the reply is trained."""
     conversations = ("messages",) if messages else ("prompt", "completion")
     columns = layout.columns(*conversations) | ORIGIN_COLUMNS | {"success": bool, "score": float}
     return columns, _sft_rows(source, layout, messages)
@@ -42,13 +42,16 @@ def sft_table(source: TurnSource, layout: Layout, messages: bool) -> tuple[dict[
 def _sft_rows(source: TurnSource, layout: Layout, messages: bool) -> Iterator[dict[str, Any]]:
     for chosen in source.chosen_turns():
         episode = chosen.episode
-        for number in chosen.turns:
-            turn = episode.turns[number]
-            if source.count("turns that are not mixed-in mistakes", turn.player != MISTAKE):
-                row = layout.prompt(episode, number) | {"completion": layout.completion(turn.reply, number)}
+        for call in chosen.calls:
+            if source.count("turns that are not mixed-in mistakes", not _is_mistake(episode, call)):
+                row = layout.prompt(call) | {"completion": layout.completion(call.reply, call.turn)}
                 if messages:
                     row = {"messages": row.pop("prompt") + row.pop("completion")} | row
-                yield row | chosen.origin(number) | {"success": episode.success, "score": episode.score}
+                yield row | chosen.origin(call.turn) | {"success": episode.success, "score": episode.score}
+
+
+def _is_mistake(episode: Episode, call: ModelCall) -> bool:
+    return (call.reply.player if episode.model_calls else episode.turns[call.turn].player) == MISTAKE
 
 
 def preference_table(source: TurnSource, layout: Layout, by: str) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
@@ -62,25 +65,23 @@ def _preference_rows(source: TurnSource, layout: Layout, by: str) -> Iterator[di
     with closing(scratch_database(_SCHEMA)) as replies:
         for chosen in source.chosen_turns():
             outcome = float(chosen.episode.total if by == "return" else chosen.episode.score or 0)
-            for number, prompt in _prompt_keys(chosen):
-                turn = chosen.episode.turns[number]
-                # Servers make up a new id for each call, so it does not tell replies apart.
-                calls = [(call.name, call.arguments) for call in turn.reply.tool_calls]
-                key = stable_hash(turn.reply.text, turn.reply.reasoning, calls)
-                reply = json.dumps(layout.completion(turn.reply, number))
-                replies.execute(_ADD, (prompt, key, reply, turn.player == MISTAKE, outcome))
+            for call, prompt in _prompt_keys(chosen):
+                # Servers make up a new id for each tool call, so it does not tell replies apart.
+                made = [(each.name, each.arguments) for each in call.reply.tool_calls]
+                key = stable_hash(call.reply.text, call.reply.reasoning, made)
+                reply = json.dumps(layout.completion(call.reply, call.turn))
+                replies.execute(_ADD, (prompt, key, reply, _is_mistake(chosen.episode, call), outcome))
         for chosen in source.chosen_turns():
-            for number, prompt in _prompt_keys(chosen):
+            for call, prompt in _prompt_keys(chosen):
                 pair = _take_pair(replies, prompt)
                 if source.count(f"prompts whose replies differ in {by}", pair is not None):
-                    where = {"env": chosen.episode.env, "task_id": chosen.episode.task_id, "turn": number}
-                    yield layout.prompt(chosen.episode, number) | (pair or {}) | where
+                    where = {"env": chosen.episode.env, "task_id": chosen.episode.task_id, "turn": call.turn}
+                    yield layout.prompt(call) | (pair or {}) | where
 
 
-def _prompt_keys(chosen: ChosenTurns) -> Iterator[tuple[int, int]]:
+def _prompt_keys(chosen: ChosenTurns) -> Iterator[tuple[ModelCall, int]]:
     task = task_key(chosen.run, chosen.episode)
-    episode = chosen.episode
-    return ((number, stable_hash(task, episode.prompt(number), episode.turns[number].tools)) for number in chosen.turns)
+    return ((call, stable_hash(task, call.messages, call.tools)) for call in chosen.calls)
 
 
 def _take_pair(replies: Connection, prompt: int) -> dict[str, Any] | None:
@@ -120,9 +121,10 @@ def _steps_rows(
             run, episode, _ = chosen
             found = distances(specs[run][episode.env].env, episode)
             returns = _returns(episode)
-            for number in chosen.turns:
+            for call in (call for call in chosen.calls if call.turn < len(episode.turns)):  # no step follows the rest
+                number = call.turn
                 turn = episode.turns[number]
-                row = layout.prompt(episode, number) | {"completion": layout.completion(turn.reply, number)}
+                row = layout.prompt(call) | {"completion": layout.completion(call.reply, number)}
                 row |= chosen.origin(number)
                 row |= {name: getattr(turn if hasattr(turn, name) else episode, name) for name in _PLAY}
                 row |= {"reward": turn.reward, "return": returns[number]} | _progress(*found[number : number + 2])

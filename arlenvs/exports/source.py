@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from arlenvs._support.hashing import stable_hash
 from arlenvs._support.settings import Settings
 from arlenvs.chat.messages import PNG_URL, call_messages
 from arlenvs.core.tags import opens_reasoning
-from arlenvs.core.types import Episode, Message, Reply
+from arlenvs.core.types import Episode, Message, ModelCall, Reply, calls_of
 from arlenvs.datasets.writing import JSON
 from arlenvs.errors import DataError
 from arlenvs.runs.branch import task_key
@@ -35,11 +36,11 @@ class Filters(Settings):
 
 
 class ChosenTurns(NamedTuple):
-    """An episode that passed the filters, with the numbers of its turns that did."""
+    """An episode that passed the filters, with its model calls that did. Our own loop makes one a turn."""
 
     run: Run
     episode: Episode
-    turns: list[int]
+    calls: list[ModelCall]
 
     def origin(self, turn: int) -> dict[str, Any]:
         return {
@@ -75,12 +76,12 @@ class TurnSource:
                 if not self.count(f"episodes after --best {self.filters.best}", bool(is_best)):
                     continue
             # A branch's earlier turns are copies from its origin.
-            turns = list(range(episode.branch["turn"] if episode.branch else 0, len(episode.turns)))
-            self.count("turns", len(turns))
+            calls = list(islice(calls_of(episode), episode.branch["turn"] if episode.branch else 0, None))
+            self.count("turns", len(calls))
             if self.filters.valid_format:
-                turns = [turn for turn in turns if episode.turns[turn].format_valid]
-                self.count("turns after --valid-format", len(turns))
-            yield ChosenTurns(run, episode, turns)
+                calls = [call for call in calls if episode.model_calls or episode.turns[call.turn].format_valid]
+                self.count("turns after --valid-format", len(calls))
+            yield ChosenTurns(run, episode, calls)
 
     def finished(self, rows: Iterable[dict[str, Any]], columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         """The rows without duplicates, if asked. Where there are none, it raises and names the cause."""
@@ -140,8 +141,9 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Layout":
-        chats = [record.chat for run in runs for record in run.manifest.environments.values()]
-        return cls(any(chat.get("images") for chat in chats), any(chat.get("actions") == "tools" for chat in chats))
+        records = [record for run in runs for record in run.manifest.environments.values()]
+        may_call = (record.chat.get("actions") == "tools" or "agent" in record.policy for record in records)
+        return cls(any(record.chat.get("images") for record in records), any(may_call))
 
     def columns(self, *conversations: str) -> dict[str, Any]:
         # In a struct, a key that a message lacks would come back as null, and chat templates take it for present.
@@ -149,12 +151,12 @@ class Layout(NamedTuple):
         extras = {"images": [str]} if self.images else {}
         return {name: [message] for name in conversations} | extras | ({"tools": str} if self.tools else {})
 
-    def prompt(self, episode: Episode, turn: int) -> dict[str, Any]:
+    def prompt(self, call: ModelCall) -> dict[str, Any]:
         """The `prompt` column, and those that go with it."""
         images: list[str] = []
-        row: dict[str, Any] = {"prompt": [self._shaped(message, images) for message in episode.prompt(turn)]}
+        row: dict[str, Any] = {"prompt": [self._shaped(message, images) for message in call.messages]}
         row |= {"images": images} if self.images else {}
-        return row | ({"tools": json.dumps(episode.turns[turn].tools or [])} if self.tools else {})
+        return row | ({"tools": json.dumps(call.tools or [])} if self.tools else {})
 
     def completion(self, reply: Reply, turn: int) -> list[Message]:
         text = f"<think>{reply.text}" if opens_reasoning(reply.text) else reply.text

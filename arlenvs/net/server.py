@@ -21,6 +21,8 @@ from arlenvs.net.client import allow_many_connections
 from arlenvs.net.guard import App, Guard, RequestLimits, is_loopback
 
 _USUAL_LIMITS = RequestLimits()
+_LOOPBACK = "127.0.0.1"
+_EMBEDDED_BACKLOG = 1 << 14
 _PONG_SECONDS = 300  # a client's event loop may stand still while its trainer takes a step
 
 
@@ -68,6 +70,41 @@ def serve(
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a kept connection waits 40 ms an answer
         ready(f"http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}")
         server.run([listener])
+
+
+class EmbeddedServer:
+    """A server on a free loopback port, beside the other work of the running event loop."""
+
+    def __init__(self, app: App, limits: RequestLimits) -> None:
+        allow_many_connections()
+        self._server = make_server(app, _LOOPBACK, None, limits)
+        self._server.config.backlog = _EMBEDDED_BACKLOG
+        self._server.config.timeout_keep_alive = int(limits.body_seconds)  # so that a client is the first to hang up
+        self._listener = socket.create_server((_LOOPBACK, 0))
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._url = f"http://{_LOOPBACK}:{self._listener.getsockname()[1]}"
+        self._starting = asyncio.create_task(self._start())
+
+    async def url(self) -> str:
+        """Its address, once it accepts connections."""
+        await asyncio.shield(self._starting)
+        return self._url
+
+    def close(self) -> None:
+        """Stop at once. Uvicorn's own shutdown would wait for clients."""
+        self._starting.cancel()
+        for listening in getattr(self._server, "servers", ()):
+            listening.close()
+        self._listener.close()
+        for connection in list(self._server.server_state.connections):
+            connection.transport.abort()
+
+    async def _start(self) -> None:
+        """The first steps of `Server.serve`, without its signal handlers."""
+        config = self._server.config
+        config.load()
+        self._server.lifespan = config.lifespan_class(config)
+        await self._server.startup([self._listener])
 
 
 def _with_deadline(seconds: float) -> type[asyncio.Protocol]:

@@ -1,27 +1,35 @@
 """A model behind any OpenAI-compatible endpoint."""
 
+import copy
 import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 from arlenvs._support.hashing import stable_hash
 from arlenvs.chat.chat import Chat
+from arlenvs.chat.messages import EMPTY_REPLY
 from arlenvs.chat.protocol import Sampling
 from arlenvs.core.types import Message, Reply
 from arlenvs.errors import BackendError, ContextOverflowError, OptionError
 from arlenvs.net.client import GARBLED, Server
 from arlenvs.net.retry import RequestError, Response
-from arlenvs.policies.base import Player, Policy
+from arlenvs.policies.base import Answerer, Player, Policy, Query, QueryError, before_stop, sampling_for
 from arlenvs.policies.openai_errors import Refusal
-from arlenvs.policies.openai_format import as_sent, raw_prompt, read_reply
+from arlenvs.policies.openai_format import as_sent, raw_prompt, read_reply, with_tokens
 
 _ROUTES = {"chat": "/chat/completions", "completions": "/completions"}
 _OUR_FIELDS = ("model", "messages", "prompt", "stream")
+_FOR_TOKENS: dict[str, dict[str, Any]] = {
+    "chat": {"return_token_ids": True, "logprobs": True},
+    "completions": {"return_token_ids": True, "logprobs": 1},
+}
+_SHORTEST_SECRET = 8  # a placeholder such as "x" would be found in every variable
 _SECRET_KEY = re.compile(r"(^|[_-])(api[_-]?)?(key|token|secret|password|authorization)$", re.IGNORECASE)
 
 
@@ -37,6 +45,7 @@ class Endpoint(Policy):
         api_key: The default is `OPENAI_API_KEY`.
         extra_body: More fields for every request.
         send_seed: Give each request a seed that follows from its episode's.
+        tokens: Ask vLLM or SGLang for the ids and log-probs of each reply.
         timeout: Seconds to wait for one answer.
         retries: Further tries of a request that failed.
         **sampling: `temperature`, `top_p`, `top_k`, `max_tokens`, `stop`, and `api`, which is "chat" or
@@ -52,6 +61,7 @@ class Endpoint(Policy):
         api_key: str | None = None,
         extra_body: Mapping[str, Any] | None = None,
         send_seed: bool = False,
+        tokens: bool = False,
         timeout: float = 600,
         retries: int = 5,
         **sampling: Any,
@@ -74,6 +84,7 @@ class Endpoint(Policy):
         if ours := self._extra_body.keys() & _OUR_FIELDS:
             raise OptionError(f"extra_body cannot set {ours.pop()!r}: the endpoint policy decides it.")
         self._send_seed = send_seed
+        self._tokens = tokens
         self._renamed: dict[str, str] = {}  # fields, as the server has asked to have them
         self._unwanted: set[str] = set()  # fields of a message that it does not take back
         self._has_served = False
@@ -86,11 +97,10 @@ class Endpoint(Policy):
         return self._model
 
     def settings(self, chat: Chat) -> dict[str, Any]:
-        settings: dict[str, Any] = chat.sampling | self._sampling | _without_secrets(self._extra_body)
-        settings |= dict.fromkeys(sorted(self._left_out & chat.sampling.keys()))  # so that a report names them
+        settings = self._settings_for_agent(chat)
         if settings.get("api") == "completions" and (chat.options.actions == "tools" or chat.options.images):
             raise OptionError("Raw completions carry neither tools nor pictures. Use the chat API.")
-        return settings | ({"send_seed": True} if self._send_seed else {})
+        return settings
 
     def start(self, chat: Chat, seed: int) -> Player:
         self.settings(chat)
@@ -104,20 +114,54 @@ class Endpoint(Policy):
     async def aclose(self) -> None:
         await self._client.aclose()
 
+    def _answerer(self, chat: Chat, seed: int) -> Answerer:
+        numbers = count()
+
+        async def answer(query: Query) -> Reply:
+            body = {"model": self._model, **sampling_for(query, protocol=chat.sampling, own=self._sampling)}
+            if body.get("api") == "completions" and query.tools:
+                raise QueryError("Raw completions carry no tools.")
+            reply = await self._ask(
+                body, list(map(_never_empty, query.messages)), query.tools, seed=stable_hash(seed, next(numbers))
+            )
+            return replace(reply, text=before_stop(reply.text, query)) if "stop" in query.settings else reply
+
+        return answer
+
+    def _settings_for_agent(self, chat: Chat) -> dict[str, Any]:
+        settings: dict[str, Any] = chat.sampling | self._sampling | _without_secrets(self._extra_body)
+        settings |= dict.fromkeys(sorted(self._left_out & chat.sampling.keys()))  # so that a report names them
+        return settings | ({"send_seed": True} if self._send_seed else {})
+
+    def _secrets(self) -> list[str]:
+        return [secret for secret in (self._server.key, self._server.url.password) if len(secret) >= _SHORTEST_SECRET]
+
+    def _with_tokens(self) -> Self:
+        twin = copy.copy(self)
+        twin._tokens = True
+        return twin
+
     def _player(
         self, body: dict[str, Any], seed: int, chat: Chat | None = None
     ) -> Callable[[list[Message]], Awaitable[Reply]]:
-        api = body.pop("api", "chat")
-        body = {name: value for name, value in body.items() if name not in self._left_out} | self._extra_body
         turns = count()
 
         async def play(messages: list[Message]) -> Reply:
-            prompt = {"messages": list(map(as_sent, messages))} if api == "chat" else {"prompt": raw_prompt(messages)}
-            seeded = {"seed": stable_hash(seed, next(turns)) % 2**31} if self._send_seed else {}
-            offered = {"tools": tools} if chat and (tools := chat.tools) else {}
-            return await self._complete(self._urls[api], seeded | offered | body | prompt)
+            turns_seed = stable_hash(seed, next(turns)) if self._send_seed else 0
+            return await self._ask(body, messages, chat.tools if chat else None, seed=turns_seed)
 
         return play
+
+    def _ask(
+        self, settings: Mapping[str, Any], messages: list[Message], tools: list[dict[str, Any]] | None, *, seed: int
+    ) -> Awaitable[Reply]:
+        api = settings.get("api", "chat")
+        body: dict[str, Any] = {"seed": seed % 2**31} if self._send_seed else {}
+        body |= {"tools": tools} if tools else {}
+        body |= {name: value for name, value in settings.items() if name != "api" and name not in self._left_out}
+        body |= (_FOR_TOKENS[api] if self._tokens else {}) | self._extra_body
+        prompt = {"messages": list(map(as_sent, messages))} if api == "chat" else {"prompt": raw_prompt(messages)}
+        return self._complete(self._urls[api], body | prompt)
 
     async def _complete(self, url: str, body: dict[str, Any]) -> Reply:
         sent = {self._renamed.get(name, name): value for name, value in body.items()}
@@ -137,9 +181,10 @@ class Endpoint(Policy):
         stops = body.get("stop") or ()
         if 200 <= response.status < 300:
             with suppress(*GARBLED):
-                reply = read_reply(json.loads(response.text), [stops] if isinstance(stops, str) else stops)
+                answer = json.loads(response.text)
+                reply = read_reply(answer, [stops] if isinstance(stops, str) else stops)
                 self._has_served = True
-                return reply
+                return self._with_their_tokens(reply, answer) if self._tokens else reply
         refusal = Refusal.of(response)
         if (written := refusal.malformed_call()) is not None:
             return Reply(written, finish_reason="stop")
@@ -152,6 +197,13 @@ class Endpoint(Policy):
             self._unwanted.add(unwanted)
             raise _AskAgainError
         raise self._error(refusal, response)
+
+    def _with_their_tokens(self, reply: Reply, answer: Any) -> Reply:
+        try:
+            return with_tokens(reply, answer)
+        except GARBLED:
+            problem = BackendError("The endpoint gave a reply without its token ids and log-probs.")
+            raise self._server.fatal(problem, "Only vLLM and SGLang give them. Leave out --tokens.") from None
 
     def _error(self, refusal: Refusal, response: Response) -> Exception:
         """Whether to end the run, to end the episode or to try again."""
@@ -180,6 +232,12 @@ class _AskAgainError(Exception):
 
 class _WebPageError(RequestError):
     pass
+
+
+def _never_empty(message: Message) -> Message:
+    """A model must not be able to have its next request refused by saying nothing."""
+    is_empty = message["role"] == "assistant" and not (str(message["content"]).strip() or message.get("tool_calls"))
+    return message | {"content": EMPTY_REPLY} if is_empty else message
 
 
 def _without_secrets(value: Any) -> Any:

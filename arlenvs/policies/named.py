@@ -36,7 +36,7 @@ def as_policy(policy: Any, name: str | None = None) -> Policy:
         policy = policy()
     if isinstance(policy, Policy):
         return policy
-    name = name or _name_of(policy)
+    name = name or name_of(policy)
     if hasattr(policy, "start"):
         return _UsersObject(policy, name)
     if callable(policy):
@@ -79,11 +79,11 @@ class _UsersObject(_Function):
         return _Function(self._starter.start(chat, seed), self.name).start(chat, seed)
 
 
-def _name_of(policy: Any) -> str:
+def name_of(policy: Any) -> str:
     """A name by which a resumed run can tell one policy from another."""
     if isinstance(policy, partial):
         # The arguments may hold a key, so only their hash is kept.
-        return f"{_name_of(policy.func)}({fingerprint([repr(policy.args), repr(policy.keywords)])[:8]})"
+        return f"{name_of(policy.func)}({fingerprint([repr(policy.args), repr(policy.keywords)])[:8]})"
     named = policy if hasattr(policy, "__qualname__") else type(policy)
     name = f"{named.__module__}:{named.__qualname__}"
     if name.endswith("<lambda>"):

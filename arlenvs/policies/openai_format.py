@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from arlenvs.core.types import Message, Reply, ToolCall, Usage
@@ -64,6 +65,22 @@ def read_reply(answer: Any, stops: Sequence[str]) -> Reply:
         finish_reason=finish_reason,
         usage=Usage(*(int(usage.get(key) or 0) for key in ("prompt_tokens", "completion_tokens"))) if usage else None,
         extra=_others(message | {_PARTS: other_parts}, _OWN_FIELDS),
+    )
+
+
+def with_tokens(reply: Reply, answer: Any) -> Reply:
+    """`reply` with the ids and log-probs in vLLM's or SGLang's `answer`. Without them it raises one of `GARBLED`."""
+    choice = answer["choices"][0]
+    scored = choice["logprobs"]
+    logprobs = scored["token_logprobs"] if "text" in choice else [token["logprob"] for token in scored["content"]]
+    sampled = choice.get("token_ids") or choice["response_token_ids"]
+    if len(sampled) != len(logprobs):
+        raise ValueError("not every token has its log-prob")
+    return replace(
+        reply,
+        prompt_ids=tuple(map(int, answer.get("prompt_token_ids") or choice["prompt_token_ids"])),
+        token_ids=tuple(map(int, sampled)),
+        logprobs=tuple(map(float, logprobs)),
     )
 
 

@@ -1,22 +1,24 @@
-"""A policy that keeps the ids that it saw and sampled, and the rows that a trainer makes of them."""
+"""A policy that keeps the ids that it saw and sampled."""
 
 import json
-import re
-from contextlib import AbstractContextManager, suppress
-from itertools import count
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from itertools import count, takewhile
 from typing import Any
 
 from arlenvs.chat.chat import Chat
-from arlenvs.chat.messages import image_urls
+from arlenvs.chat.messages import image_urls, message_of
 from arlenvs.chat.protocol import Sampling
-from arlenvs.core.types import Episode, Message, Reply, Tool, ToolCall, Usage
-from arlenvs.errors import ContextOverflowError, OptionError
-from arlenvs.policies.base import Player, Policy
-from arlenvs.policies.samplers import Ids, Request, Sampler, TokenRow
-from arlenvs.policies.tokenizer import ChatTokenizer, Tools
+from arlenvs.core.types import Message, Reply, Tool, Usage
+from arlenvs.errors import ContextOverflowError, DataError, OptionError
+from arlenvs.policies.base import Answerer, Player, Policy, Query, QueryError, before_stop, sampling_for
+from arlenvs.policies.ledger import Entry, TokenLedger
+from arlenvs.policies.samplers import Ids, Request, Sampled, Sampler
+from arlenvs.policies.tokenizer import ChatTokenizer
 
 _DEFAULTS: dict[str, Any] = {"temperature": 1.0, "top_p": 1.0, "top_k": -1, "max_tokens": 512, "stop": ()}
-_TOOL_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
+_ANY_TOOLS = [Tool("act", "Give one command.", "command").schema()]
 _TURN_BITS = 16
 
 
@@ -40,54 +42,109 @@ class TokenPolicy(Policy):
 
     def settings(self, chat: Chat) -> dict[str, Any]:
         check_chat(self._tokenizer, chat)
-        settings: dict[str, Any] = chat.sampling | self._sampling
-        if settings.get("api") == "completions":
-            raise OptionError("Raw completions need an endpoint: a token-level policy uses the chat template.")
-        return settings | ({"weights": self._weights} if self._weights else {})
+        return self._settings_for_agent(chat)
 
     def in_play(self) -> AbstractContextManager[None]:
         return self._sampler.in_play()
 
     def start(self, chat: Chat, seed: int) -> Player:
+        check_chat(self._tokenizer, chat)
         sampling = _DEFAULTS | chat.sampling | self._sampling
-        ledger = TokenLedger(self._tokenizer, chat, is_one_row=self._is_one_row)
+        ledger = TokenLedger(self._tokenizer, is_one_row=self._is_one_row)
         turns = count()
+        last: Entry | None = None
 
         async def play(messages: list[Message]) -> Reply:
+            nonlocal last
             turn = next(turns)
-            prompt = ledger.prompt(messages)
-            room = min(sampling["max_tokens"], self._sampler.context_length - len(prompt))
-            request = Request(
-                prompt_ids=prompt,
-                max_tokens=room,
-                seed=(seed << _TURN_BITS) % 2**63 + turn,
-                episode=seed,
-                temperature=sampling["temperature"],
-                top_p=sampling["top_p"],
-                top_k=sampling["top_k"],
-                stop=tuple(sampling["stop"]),
-                images=image_urls(messages),
-            )
-            sampled = await self._sampler.sample(request) if room > 0 else None
-            # A reply that the context cut short would be punished as badly formed.
-            if sampled is None or (room < sampling["max_tokens"] and sampled.finish_reason == "length"):
-                raise ContextOverflowError(
-                    f"A prompt of {len(prompt)} tokens leaves no room for the reply in {self._sampler.context_length}."
-                )
-            text, calls = ledger.read(sampled.token_ids, turn)
-            ledger.enter(prompt + sampled.token_ids, messages)
-            return Reply(
-                text,
-                tool_calls=calls,
-                finish_reason=sampled.finish_reason,
-                usage=Usage(len(prompt), len(sampled.token_ids)),
-                prompt_ids=prompt,
-                token_ids=sampled.token_ids,
-                logprobs=sampled.logprobs,
-                policy_versions=sampled.policy_versions,
-            )
+            if chat.history == "all" and (last := last or self._inherited(chat)):
+                # Only now is it known how the chat has put the last reply into its history.
+                ledger.enter(_up_to_last_reply(messages), last)
+            prompt = ledger.prompt(messages, chat.tools)
+            sampled = await self._sample(prompt.ids, messages, sampling, seed=seed, number=turn)
+            last = prompt._replace(ids=prompt.ids + sampled.token_ids)
+            reply = self._tokenizer._read(prompt.ids, sampled.token_ids, _tools_to_read(chat, prompt.tools), turn)
+            return _with_tokens(reply, prompt.ids, sampled)
 
         return play
+
+    def _settings_for_agent(self, chat: Chat) -> dict[str, Any]:
+        settings: dict[str, Any] = chat.sampling | self._sampling
+        if settings.get("api") == "completions":
+            raise OptionError("Raw completions need an endpoint: a token-level policy uses the chat template.")
+        return settings | ({"weights": self._weights} if self._weights else {})
+
+    def _answerer(self, chat: Chat, seed: int) -> Answerer:
+        ledger = TokenLedger(self._tokenizer)
+        numbers = count()
+
+        async def answer(query: Query) -> Reply:
+            number = next(numbers)
+            sampling = _DEFAULTS | sampling_for(query, protocol=chat.sampling, own=self._sampling)
+            messages = _with_one_system_message(query.messages)
+            self._tokenizer.check(query.tools, bool(image_urls(messages)))
+            prompt, begun = self._prompt_for(query._replace(messages=messages), ledger)
+            sampled = await self._sample(prompt.ids + begun, messages, sampling, seed=seed, number=number)
+            tools = None if query.settings.get("tool_choice") == "none" else query.tools
+            reply = self._tokenizer._read(prompt.ids, begun + sampled.token_ids, tools, number)
+            reply = self._tokenizer._with_reasoning_apart(reply)
+            reply = replace(reply, text=before_stop(reply.text, query))
+            ledger.enter([*messages, message_of(reply)], prompt._replace(ids=prompt.ids + begun + sampled.token_ids))
+            return _with_tokens(reply, prompt.ids + begun, sampled)
+
+        return answer
+
+    def _prompt_for(self, query: Query, ledger: TokenLedger) -> tuple[Entry, Ids]:
+        """Also gives the start of the reply, where the agent forces its form. That start is given, and not sampled."""
+        from jinja2 import TemplateError
+
+        form = query.settings.get("response_format") or {}
+        note = "Reply with one JSON object and nothing else." if form.get("type", "text") != "text" else ""
+        if note and (schema := form.get("json_schema", {}).get("schema")):
+            note += f" It must fit this schema: {json.dumps(schema, ensure_ascii=False)}"
+        try:
+            prompt = ledger.prompt(query.messages, query.tools, note)
+        except (TemplateError, TypeError, DataError) as error:
+            raise QueryError(f"The model's chat template cannot show these messages: {error}") from None
+        choice = query.settings.get("tool_choice")
+        if query.tools and (choice == "required" or isinstance(choice, dict)):
+            name = choice["function"]["name"] if isinstance(choice, dict) else None
+            return prompt, self._tokenizer._begun_call(prompt.ids, name)
+        return prompt, self._tokenizer._begun_object(prompt.ids) if note and not query.tools else ()
+
+    async def _sample(
+        self, prompt: Ids, messages: list[Message], sampling: Mapping[str, Any], *, seed: int, number: int
+    ) -> Sampled:
+        """The reply with this `number` in the episode with this `seed`."""
+        room = min(sampling["max_tokens"], self._sampler.context_length - len(prompt))
+        request = Request(
+            prompt_ids=prompt,
+            max_tokens=room,
+            seed=(seed << _TURN_BITS) % 2**63 + number,
+            episode=seed,
+            temperature=sampling["temperature"],
+            top_p=sampling["top_p"],
+            top_k=sampling["top_k"],
+            stop=tuple(sampling["stop"]),
+            images=image_urls(messages),
+        )
+        sampled = await self._sampler.sample(request) if room > 0 else None
+        # A reply that the context cut short would be punished as badly formed.
+        if sampled is None or (room < sampling["max_tokens"] and sampled.finish_reason == "length"):
+            raise ContextOverflowError(
+                f"A prompt of {len(prompt)} tokens leaves no room for the reply in {self._sampler.context_length}."
+            )
+        return sampled
+
+    def _inherited(self, chat: Chat) -> Entry | None:
+        """A fork goes on from the ids of its last turn, unless another tokenizer's model sampled them."""
+        turns = chat.memory.turns
+        last = turns[-1].reply if turns else Reply()
+        if not (last.prompt_ids and last.token_ids):
+            return None
+        read = self._tokenizer._read(last.prompt_ids, last.token_ids, _tools_to_read(chat, turns[-1].tools), 0)
+        is_ours = (read.text, read.reasoning) == (last.text, last.reasoning)
+        return Entry(last.prompt_ids + last.token_ids, turns[-1].tools, len(turns[0].messages)) if is_ours else None
 
 
 class OneRowPolicy(TokenPolicy):
@@ -98,113 +155,34 @@ class OneRowPolicy(TokenPolicy):
 
 def check_chat(tokenizer: ChatTokenizer, chat: Chat) -> None:
     """Refuse a chat whose tools or images the model cannot be shown, also where only a reset will tell its tools."""
-    any_tools = [Tool("act", "Give one command.", "command").schema()] if chat.options.actions == "tools" else None
-    tokenizer.check(chat.tools or any_tools, chat.options.images)
+    tokenizer.check(_tools_to_read(chat, None), chat.options.images)
 
 
-class TokenLedger:
-    """The ids of one conversation so far. A prompt that extends it keeps them, so no reply is encoded again.
-
-    A chat template lists the tools at the start. So when they change, that start is written anew and the rest is kept,
-    and the turn begins a new row. With `is_one_row` the start stays, and the new tools join the latest message.
-    """
-
-    def __init__(self, tokenizer: ChatTokenizer, chat: Chat, *, is_one_row: bool = False) -> None:
-        self._tokenizer = tokenizer
-        self._chat = chat
-        self._is_one_row = is_one_row
-        self._tools = chat.tools  # that `_ids` show
-        self._ids: Ids = ()  # they end in a reply, as it was sampled
-        self._reply_at = 0  # that reply's place among the messages
-
-    def prompt(self, messages: list[Message]) -> Ids:
-        """The ids that ask for the reply to `messages`."""
-        tools = self._chat.tools
-        ids = self._ids if self._chat.history == "all" and (self._ids or self._inherit(messages)) else ()
-        new = messages[self._reply_at + 1 :]
-        if ids and tools != self._tools:
-            if self._is_one_row:
-                new = _announcing(new, [tool for tool in tools or () if tool not in (self._tools or ())])
-            else:
-                ids = self._with_new_start(messages, tools)
-        self._tools = tools
-        return self._tokenizer.extend(ids, new, tools) if ids else self._tokenizer.prompt(messages, tools)
-
-    def read(self, reply: Ids, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
-        """The text and the tool calls of a sampled reply."""
-        text = self._tokenizer.decode(reply)
-        return _split_calls(text, turn) if self._chat.options.actions == "tools" else (text, ())
-
-    def enter(self, ids: Ids, messages: list[Message]) -> None:
-        """Note that `ids` stand for `messages` and the reply to them."""
-        self._ids = ids
-        self._reply_at = len(messages)
-
-    def _with_new_start(self, messages: list[Message], tools: Tools) -> Ids:
-        """Nothing, if the ids do not begin as the opening messages do, as after a turn that another model played."""
-        opening = messages[: len(self._chat.memory.turns[0].messages)]
-        old = self._tokenizer.prompt(opening, self._tools)
-        return self._tokenizer.prompt(opening, tools) + self._ids[len(old) :] if self._ids[: len(old)] == old else ()
-
-    def _inherit(self, messages: list[Message]) -> bool:
-        """A fork goes on from the ids of its last turn, unless another tokenizer's model sampled them."""
-        replies = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
-        turns = self._chat.memory.turns
-        last = turns[-1].reply if turns else Reply()
-        if replies and last.prompt_ids and last.token_ids and self.read(last.token_ids, 0)[0] == last.text:
-            self.enter(last.prompt_ids + last.token_ids, messages[: replies[-1]])
-            self._tools = turns[-1].tools
-        return bool(self._ids)
+def _tools_to_read(chat: Chat, offered: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
+    """A model may also call a tool in a turn that offers none."""
+    return offered or _ANY_TOOLS if chat.options.actions == "tools" else None
 
 
-def _announcing(messages: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
-    *earlier, last = messages
-    listed = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
-    return [*earlier, last | {"content": f"{last['content']}\n\nYou now also have these tools:\n{listed}"}]
+def _up_to_last_reply(messages: list[Message]) -> list[Message]:
+    return messages[: max((at for at, message in enumerate(messages, 1) if message["role"] == "assistant"), default=0)]
 
 
-def _split_calls(text: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
-    """Calls in the form of Hermes and Qwen, or a list of them in one block. What cannot be read stays in the text."""
-    calls: list[ToolCall] = []
-
-    def take(block: re.Match[str]) -> str:
-        with suppress(ValueError, TypeError, KeyError, RecursionError):
-            written = json.loads(block[1])
-            listed = written if isinstance(written, list) and written else [written]
-            for name, arguments in [(str(call["name"]), json.dumps(call["arguments"])) for call in listed]:
-                calls.append(ToolCall(f"call_{turn}_{len(calls)}", name, arguments))
-            return ""
-        return block[0]
-
-    thought, closer, answer = text.rpartition("</think>")
-    return thought + closer + _TOOL_CALL.sub(take, answer), tuple(calls)
+def _with_tokens(reply: Reply, prompt: Ids, sampled: Sampled) -> Reply:
+    return Reply(
+        reply.text,
+        reasoning=reply.reasoning,
+        tool_calls=reply.tool_calls,
+        finish_reason=sampled.finish_reason,
+        usage=Usage(len(prompt), len(sampled.token_ids)),
+        prompt_ids=prompt,
+        token_ids=sampled.token_ids,
+        logprobs=sampled.logprobs,
+        policy_versions=sampled.policy_versions,
+    )
 
 
-def token_rows(episode: Episode, *, merge: bool = True) -> list[TokenRow]:
-    """A row for each turn. Where history appends, turns are merged for as long as each prompt extends the last row."""
-    rows: list[TokenRow] = []
-    for number, turn in enumerate(episode.turns):
-        prompt = turn.reply.prompt_ids
-        sampled = turn.reply.token_ids
-        if prompt is None or sampled is None or turn.reply.logprobs is None:
-            raise OptionError(f"Turn {number} of {episode.task_id} has no token ids. Play it with a TokenPolicy.")
-        extends = merge and episode.appends and bool(rows) and prompt[: len(rows[-1].ids)] == rows[-1].ids
-        so_far = (
-            rows.pop()
-            if extends
-            else TokenRow(ids=(), mask=(), logprobs=(), policy_versions=(), turns=range(number, number))
-        )
-        given = len(prompt) - len(so_far.ids)
-        rows.append(
-            TokenRow(
-                ids=prompt + sampled,
-                mask=so_far.mask + (0,) * given + (1,) * len(sampled),
-                logprobs=so_far.logprobs + (0.0,) * given + turn.reply.logprobs,
-                policy_versions=so_far.policy_versions
-                + (-1,) * given
-                + (turn.reply.policy_versions or (0,) * len(sampled)),
-                turns=range(so_far.turns.start, number + 1),
-                images=image_urls(episode.prompt(number)),
-            )
-        )
-    return rows
+def _with_one_system_message(messages: Sequence[Message]) -> list[Message]:
+    """Many templates take only one, at the start. So the first ones are joined, and later ones become the user's."""
+    first = list(takewhile(lambda each: each["role"] == "system" and isinstance(each["content"], str), messages))
+    system = [{"role": "system", "content": "\n\n".join(each["content"] for each in first)}] if first else []
+    return system + [each | {"role": "user"} if each["role"] == "system" else each for each in messages[len(first) :]]

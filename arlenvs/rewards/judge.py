@@ -14,7 +14,7 @@ from pydantic import Field, field_validator
 from arlenvs._support.settings import Location
 from arlenvs.core.env import Env
 from arlenvs.core.tags import split_reasoning
-from arlenvs.core.types import Episode
+from arlenvs.core.types import Episode, replies_by_turn
 from arlenvs.datasets.files import read_text
 from arlenvs.errors import ContextOverflowError, OptionError
 from arlenvs.policies.endpoint import Endpoint, key_from
@@ -109,8 +109,8 @@ def _record(episode: Episode, length: int) -> str:
 
     first, *results = *(turn.observation for turn in episode.turns), episode.observation
     lines = [quoted("task", episode.info.get("instruction", "")), quoted("observation", first)]
-    for turn, result in zip(episode.turns[:length], results, strict=False):
-        reasoning = turn.reply.reasoning or split_reasoning(turn.reply.text)[0]
+    for turn, replies, result in zip(episode.turns[:length], replies_by_turn(episode), results, strict=False):
+        reasoning = "\n".join(filter(None, (reply.reasoning or split_reasoning(reply.text)[0] for reply in replies)))
         lines += [quoted("reasoning", reasoning)] if reasoning else []
         lines += [quoted("command", turn.command), quoted("observation", result)]
     return "\n".join(lines)

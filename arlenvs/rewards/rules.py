@@ -14,7 +14,7 @@ from arlenvs._support.settings import load_object
 from arlenvs._support.threads import in_thread
 from arlenvs.core.calls import calls_in
 from arlenvs.core.env import Env
-from arlenvs.core.types import Episode, Reply, Role
+from arlenvs.core.types import Episode, Reply, Role, replies_by_turn
 from arlenvs.errors import BackendError, OptionError
 from arlenvs.rewards.base import Part, Reward, on_last_turn
 
@@ -51,7 +51,7 @@ class Length(Reward):
     free: int = Field(0, ge=0)
 
     async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
-        return Part([-self.penalty * max(_tokens(turn.reply) - self.free, 0) for turn in episode.turns])
+        return Part([-self.penalty * max(length - self.free, 0) for length in _lengths(episode)])
 
 
 class Overlong(Reward):
@@ -73,7 +73,7 @@ class Overlong(Reward):
         return self
 
     async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
-        lengths = [_tokens(turn.reply) for turn in episode.turns]
+        lengths = _lengths(episode)
         if self.per == "episode":
             return Part(on_last_turn(episode, self._penalty(sum(lengths))))
         return Part(list(map(self._penalty, lengths)))
@@ -103,6 +103,11 @@ class ToolCalls(Reward):
         ]
         paid = [] if self.only_on_failure and episode.success else calls[: self.cap]
         return Part([self.bonus * paid.count(number) for number in range(len(episode.turns))])
+
+
+def _lengths(episode: Episode) -> list[int]:
+    """The tokens that were written for each turn, in all of an agent's calls."""
+    return [sum(map(_tokens, replies)) for replies in replies_by_turn(episode)]
 
 
 def _tokens(reply: Reply) -> int:

@@ -43,6 +43,7 @@ class Assignment:
     concurrency: int = 32  # episodes at a time, over all workers
     retries: int = 0
     keep_going: bool = False
+    tokens: bool = False  # whether a worker's copy of the policy is to give ids
 
 
 class Result(NamedTuple):

@@ -76,7 +76,8 @@ class Parcel:
         try:
             assignment: Assignment = pickle.loads(self.assignment)
             if assignment.policy_reference:
-                assignment = replace(assignment, policy=as_policy(assignment.policy_reference))
+                policy = as_policy(assignment.policy_reference)
+                assignment = replace(assignment, policy=policy._with_tokens() if assignment.tokens else policy)
         except Exception as error:
             raise OptionError(
                 f"{worker} cannot load the policy, a reward or an environment: {error!r}\n"

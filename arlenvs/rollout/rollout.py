@@ -3,19 +3,23 @@
 import copy
 import warnings
 import weakref
+from abc import abstractmethod
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any, Self
 
 from gymnasium.error import ResetNeeded
 
 from arlenvs._support.hashing import stable_hash
+from arlenvs._support.threads import in_thread
 from arlenvs.chat.chat import Chat, catch_up, fork_to_reset
 from arlenvs.chat.messages import copies_of
-from arlenvs.core.types import Episode, Info, Message, Reply, StopReason, Task, Turn
-from arlenvs.errors import BackendError, ContextOverflowError, DataError
-from arlenvs.policies.base import Policy
+from arlenvs.core.env import Env
+from arlenvs.core.types import Episode, Info, Message, ModelCall, Reply, StopReason, Task, Turn
+from arlenvs.errors import BackendError, ContextOverflowError, DataError, OptionError
+from arlenvs.policies.base import Player, Policy
 from arlenvs.policies.named import PolicyLike, as_policy
 
 # What `Chat` adds to an info. A record holds these in its turns.
@@ -23,6 +27,18 @@ _CHAT_KEYS = ("observation", "command", "format_valid")
 
 _in_play: dict[int, object] = {}  # by the id of each environment on which `run_episode` is playing
 _played_on: weakref.WeakSet[Chat] = weakref.WeakSet()
+
+
+class Driver(Policy):
+    """A policy that owns its loop, and so is handed the whole rollout in place of each turn's messages."""
+
+    def start(self, chat: Chat, seed: int) -> Player:
+        """It is never asked for single replies."""
+        raise OptionError("An agent owns its loop, so it plays only whole episodes: use run_episode or evaluate.")
+
+    @abstractmethod
+    async def _drive(self, rollout: "Rollout") -> Episode:
+        """Play a rollout that has just begun to its end."""
 
 
 class Rollout:
@@ -36,6 +52,7 @@ class Rollout:
         info: That of the last reset or step.
         stop_reason: Why the environment ended the episode, or None while it goes on.
         is_policys_turn: Whether the policy's code is running, so that an exception is the policy's own.
+        model_calls: Those of an agent, for the record.
     """
 
     def __init__(self, chat: Chat, task: Task, *, seed: int = 0, sample: int = 0, step: int = 0) -> None:
@@ -46,6 +63,8 @@ class Rollout:
         self.stop_reason: StopReason | None = None
         self.is_policys_turn = False
         self.info: Info = {}
+        self.model_calls: list[ModelCall] = []
+        self._is_driven = False
         self._branch: dict[str, int] | None = None
         # The record is kept here, since a policy may step and restore the chat to look ahead.
         self._reset = chat.memory.reset
@@ -68,6 +87,10 @@ class Rollout:
             try:
                 if self._branch is None:
                     self._see(*await self.chat.areset(**self._begin()))
+                    if isinstance(policy, Driver):
+                        self._is_driven = True
+                        self.info = self.chat.unwrapped.info | {"observation": self.info["observation"]}
+                        return await policy._drive(self)
                 self.is_policys_turn = True
                 player = policy.start(self.chat, self.seed)
                 while not self.stop_reason:
@@ -110,6 +133,38 @@ class Rollout:
         if terminated or truncated:
             self.stop_reason = info.get("stop_reason", "max_turns")
         return reward
+
+    async def command(self, command: str, player: str) -> tuple[str, float, bool, bool, Info]:
+        """Play and record a driver's bare command, and return what `Env.step` does. The chat hears nothing of it."""
+        env = self.chat.env
+        started = perf_counter()
+        if isinstance(env, Env):
+            observation, reward, terminated, truncated, info = await env.astep(command)
+        else:  # Gymnasium's wrappers have no async twins
+            step = in_thread(partial(env.step, command), if_cancelled=self.chat.unwrapped.release_episode)
+            observation, reward, terminated, truncated, info = await step  # type: ignore[assignment]
+        turn = Turn(
+            observation=self.info["observation"],
+            messages=[],
+            reply=Reply(command),
+            command=command,
+            format_valid=bool(command),
+            valid=info["valid"],
+            reward=reward,
+            player=player,
+            env_seconds=round(perf_counter() - started, 6),
+        )
+        self._turns = (*self._turns, turn)
+        self.info = info | {"observation": observation}
+        if terminated or truncated:
+            self.stop_reason = info.get("stop_reason", "max_turns")
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            copy.deepcopy(info),
+        )  # the record is not the driver's to change
 
     async def retrace(self, recorded: Episode, turns: int) -> None:
         """Begin as `recorded` did and give its first replies again, to reach the state before turn number `turns`.
@@ -157,10 +212,11 @@ class Rollout:
             reset=dict(self._reset),
             observation=self.info.get("observation", ""),
             info={key: value for key, value in self.info.items() if key not in _CHAT_KEYS},
-            appends=self.chat.history == "all",
-            tools=self._turns[0].tools if self._turns else self.chat.tools,
+            appends=self.chat.history == "all" and not self._is_driven,
+            tools=self._turns[0].tools if self._turns else None if self._is_driven else self.chat.tools,
             error=error,
             branch=self._branch,
+            model_calls=list(self.model_calls),
         )
 
     def close(self) -> None:

@@ -18,6 +18,7 @@ from arlenvs.errors import DataError, OptionError
 from arlenvs.policies.base import Policy
 from arlenvs.policies.named import PolicyLike, as_policy, reference_of
 from arlenvs.rollout.executor import Assignment, Executor
+from arlenvs.rollout.rollout import Driver
 from arlenvs.rollout.spec import EnvSpec, Job
 from arlenvs.runs.manifest import EnvRecord, Manifest
 from arlenvs.runs.playing import live_run, open_workers, run_folder
@@ -93,6 +94,10 @@ def branch(
         raise OptionError(f"k is at most {_MOST_CONTINUATIONS}, not {k}.")
     if was.branched_from:
         raise OptionError(f"{origin.path} is itself a run of branches. Branch from the run that it came from.")
+    if isinstance(player, Driver) or any("agent" in record.policy for record in was.environments.values()):
+        raise OptionError(
+            "An agent keeps its own history, which cannot be taken back to a turn, so it has no branches."
+        )
     if protocol is None and was.protocol not in shipped():
         raise DataError(f"{origin.path} used the protocol {was.protocol}. Give its file with --protocol.")
     points = _Points(origin, turns=turns, per_episode=per_episode, seed=seed)

@@ -54,6 +54,7 @@ def evaluate(
     workers: int | None = None,
     ray: str | None = None,
     keep_going: bool = False,
+    tokens: bool = False,
     _mode: _Mode = _EVALUATING,
 ) -> Run:
     """Play `policy` on one or more environments, as `arlenvs eval` does. It also works in a notebook.
@@ -80,6 +81,7 @@ def evaluate(
         workers: Play in so many processes, on Ray. This process stays the only writer.
         ray: The address of a Ray cluster to play on, by default with a worker for each of its CPUs.
         keep_going: Record an exception of the policy as that episode's error, and go on with the others.
+        tokens: Store the ids and log-probs of each reply. An `Endpoint` asks vLLM or SGLang for them.
 
     Returns:
         The run. An episode that ended in an error is not scored, and `summary()["errors"]` counts those.
@@ -90,7 +92,7 @@ def evaluate(
         BackendError: A backend fails for every episode. What has finished is kept.
     """
     check_counts(tasks=tasks, samples=samples, concurrency=concurrency, workers=workers)
-    player = as_policy(policy)
+    player = as_policy(policy)._with_tokens() if tokens else as_policy(policy)
     parsed_rewards = parse(rewards)
     specs = specs_for(
         env if isinstance(env, Sequence) and not isinstance(env, str) else [env],
@@ -106,11 +108,23 @@ def evaluate(
         for spec in specs:
             opened.enter_context(closing(spec))
         plan = plan_run(
-            specs, player, tasks=tasks, where=where, samples=samples, seed=seed, until_success=_mode.until_success
+            specs,
+            player,
+            tasks=tasks,
+            where=where,
+            samples=samples,
+            seed=seed,
+            until_success=_mode.until_success,
+            tokens=tokens,
         )
         pool = opened.enter_context(open_workers(workers, ray))
         assignment = Assignment(
-            specs, player, policy_reference=reference_of(policy), concurrency=concurrency, keep_going=keep_going
+            specs,
+            player,
+            policy_reference=reference_of(policy),
+            concurrency=concurrency,
+            keep_going=keep_going,
+            tokens=tokens,
         )
         folder = run_folder(out)
         run_to_end(
@@ -181,6 +195,6 @@ def _is_spent(token_budget: int | None, writer: RunWriter) -> bool:
     if token_budget is None:
         return False
     totals = [tally.totals for tally in writer.tallies.values()]
-    if any(total["turns"] and not total["with_usage"] for total in totals):
+    if any(total["replies"] and not total["with_usage"] for total in totals):
         raise OptionError(f"The policy {writer.manifest.policy} reports no token counts, so it cannot have a budget.")
     return sum(total["prompt_tokens"] + total["completion_tokens"] for total in totals) >= token_budget

@@ -85,6 +85,7 @@ def plan_run(
     where: Mapping[str, Any] | None = None,
     seed: int = 0,
     until_success: bool = False,
+    tokens: bool = False,
 ) -> Plan:
     """Build the environments, and choose their tasks. The arguments are those of `evaluate`."""
     tags = {
@@ -94,7 +95,7 @@ def plan_run(
     task_indices = {}
     records = {}
     for spec in specs:
-        policy_settings = policy.settings(spec.chat)
+        policy_settings = policy.settings(spec.chat) | ({"tokens": True} if tokens else {})
         listed = spec.task_list.indices(spec.env) if spec.task_list else None
         task_indices[spec] = select(spec.env.tasks, where=tags, limit=tasks, listed=listed)
         records[spec.source.id] = _record(spec, policy_settings, where=tags, tasks=len(task_indices[spec]))

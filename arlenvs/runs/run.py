@@ -25,7 +25,7 @@ from arlenvs.runs.storage import read_lines, scratch_database
 
 _STORED_IMAGE = re.compile(r"images/[0-9a-f]+\.png")
 _SHOWN_SETTINGS = {"data", "stand_in", "fingerprint", "split", "tasks", "skipped", "departures", "note"}
-_NOT_AN_EPISODE = (KeyError, TypeError, ValueError, AttributeError)
+_NOT_AN_EPISODE = (LookupError, TypeError, ValueError, AttributeError)
 
 
 def warn_damaged(place: str) -> None:
@@ -161,7 +161,13 @@ def _is_whole(episode: Episode) -> bool:
     texts = [episode.task_id, episode.observation]
     for turn in episode.turns:
         texts += [turn.observation, turn.command, turn.reply.text, *(message["role"] for message in turn.messages)]
-    numbers = [episode.sample, *((episode.branch["sample"], episode.branch["turn"]) if episode.branch else ())]
+    for call in episode.model_calls:
+        texts += [call.reply.text, *(message["role"] for message in call.messages[-1:])]
+    numbers = [
+        episode.sample,
+        *(call.turn for call in episode.model_calls),
+        *((episode.branch["sample"], episode.branch["turn"]) if episode.branch else ()),
+    ]
     return (
         all(isinstance(text, str) for text in texts)
         and all(isinstance(number, int) for number in numbers)

@@ -10,8 +10,9 @@ from typing import Any
 from arlenvs._support.files import locked, write_bytes, write_json, writing_to
 from arlenvs._support.privacy import without_secrets
 from arlenvs.chat.messages import PNG_URL
-from arlenvs.core.types import Episode, Message
-from arlenvs.errors import DataError
+from arlenvs.core.compact import pack_tokens
+from arlenvs.core.types import Episode, Message, calls_of
+from arlenvs.errors import DataError, OptionError
 from arlenvs.rollout.executor import Result
 from arlenvs.rollout.spec import Job
 from arlenvs.runs.manifest import EnvRecord, Manifest
@@ -87,7 +88,15 @@ class RunWriter:
         return {env_id: now.after(was, len(tallies[env_id])) for env_id, (was, now) in pairs.items()}
 
     def _record(self, episode: Episode) -> dict[str, Any]:
-        record = episode.to_json()
+        keeps_tokens = bool(self.manifest.environments[episode.env].policy.get("tokens"))
+        record = episode.to_json(tokens=keeps_tokens)
+        if keeps_tokens:
+            pack_tokens(record)
+            if "tokens" not in record and any(calls_of(episode)):
+                raise OptionError(
+                    f"The policy {self.manifest.policy} gives no token ids, so none can be stored. Leave out --tokens, "
+                    "or use --policy hf, a TokenPolicy, or an endpoint of vLLM or SGLang."
+                )
         record["error"] = episode.error and without_secrets(episode.error)  # a policy's own may name its server
         for turn in record["turns"]:
             turn["messages"] = [self._with_image_files(message) for message in turn["messages"]]

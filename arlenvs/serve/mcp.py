@@ -7,20 +7,15 @@ import secrets
 import time
 from typing import Any
 
-from mcp import types
-from mcp.server.lowlevel import Server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.server.transport_security import TransportSecuritySettings
-
-import arlenvs
-from arlenvs._support.files import dumps
 from arlenvs._support.threads import in_thread
 from arlenvs.chat.chat import Chat
 from arlenvs.chat.tool_prompt import ToolPrompt
+from arlenvs.core.calls import ToolSpec
 from arlenvs.core.env import Env
 from arlenvs.core.types import Info, Reply, ToolCall
 from arlenvs.errors import BackendError, DataError, OptionError, unknown
 from arlenvs.net.guard import App, Event, Receive, Send
+from arlenvs.net.mcp import McpApp
 
 ROUTE = "/mcp"
 
@@ -67,8 +62,7 @@ class Episodes:
             if function["name"] not in self.tools and "episode" not in schema.get("properties", {}):
                 properties = _EPISODE | schema.get("properties", {})
                 tool = _tool(function["name"], function["description"], properties, schema.get("required", []))
-                tool.input_schema = schema | tool.input_schema
-                self.tools[tool.name] = tool
+                self.tools[tool["name"]] = tool | {"parameters": schema | tool["parameters"]}
 
     async def call(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """The result of one tool.
@@ -131,52 +125,29 @@ class Episodes:
 def with_mcp(app: App, episodes: Episodes, name: str) -> App:
     """`app`, with MCP's streamable HTTP at `ROUTE`."""
 
-    async def list_tools(context: Any, parameters: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(episodes.tools.values()))
-
-    async def call_tool(context: Any, parameters: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(scope: Event, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
-            text = dumps(await episodes.call(parameters.name, dict(parameters.arguments or {})))
-        except (OptionError, BackendError, DataError) as error:
-            return _result(str(error), is_error=True)
+            return await episodes.call(tool, arguments)
+        except (OptionError, BackendError, DataError):
+            raise
         except Exception as error:  # its text may quote hidden state
             _log.exception("%s failed", name)
-            return _result(f"The environment raised {type(error).__name__}. See the server's log.", is_error=True)
-        text = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace").decode()
-        return _result(text, structured_content=json.loads(text))
+            raise BackendError(f"The environment raised {type(error).__name__}. See the server's log.") from None
 
     instructions = "Call reset, and then play the episode with the other tools until a result says that it is done."
-    server = Server(
-        name, version=arlenvs.__version__, instructions=instructions, on_list_tools=list_tools, on_call_tool=call_tool
-    )
-    guard_does_that = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-    manager = StreamableHTTPSessionManager(
-        server, json_response=True, stateless=True, security_settings=guard_does_that
-    )
-    is_running = asyncio.Event()
-    keepers: list[asyncio.Task[None]] = []
-
-    async def keep_running() -> None:
-        async with manager.run():
-            is_running.set()
-            await asyncio.Future()
+    mcp = McpApp(name, instructions, list_tools=lambda scope: list(episodes.tools.values()), call_tool=call_tool)
 
     async def routed(scope: Event, receive: Receive, send: Send) -> None:
         path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
-        if scope["type"] != "http" or path != ROUTE:
-            return await app(scope, receive, send)
-        if not keepers:  # our servers have no lifespan events
-            keepers.append(asyncio.create_task(keep_running()))
-        await is_running.wait()
-        return await manager.handle_request(scope, receive, send)
+        await (mcp if scope["type"] == "http" and path == ROUTE else app)(scope, receive, send)
 
     return routed
 
 
-def _tool(name: str, description: str, properties: dict[str, Any], required: list[str] | None = None) -> types.Tool:
+def _tool(name: str, description: str, properties: dict[str, Any], required: list[str] | None = None) -> ToolSpec:
     needed = [*(["episode"] if "episode" in properties else []), *(required or ())]
     schema = {"type": "object", "properties": properties, "required": needed}
-    return types.Tool(name=name, description=description, input_schema=schema)
+    return {"name": name, "description": description, "parameters": schema}
 
 
 def _only(arguments: dict[str, Any], known: Any) -> dict[str, Any]:
@@ -191,7 +162,3 @@ def _told(observation: str, info: Info) -> dict[str, Any]:
         "observation": observation,
         "info": {key: info[key] for key in info if key not in ("new_functions", "system_prompt")},
     }
-
-
-def _result(text: str, **more: Any) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], **more)

@@ -9,9 +9,6 @@ import atexit
 import json
 import os
 import shlex
-import shutil
-import sys
-import sysconfig
 import threading
 import weakref
 from collections import deque
@@ -26,12 +23,13 @@ from jsonschema import Draft202012Validator
 from mcp.shared.exceptions import MCPError
 from referencing import Registry
 
+from arlenvs._support.keeper import kept
 from arlenvs._support.privacy import without_secrets
 from arlenvs._support.progress import logged_if_slow
+from arlenvs._support.settings import find_program
 from arlenvs.errors import BackendError, FatalBackendError, OptionError
-from arlenvs.tools import keeper
 from arlenvs.tools.sources import Context, Result, Source
-from arlenvs.tools.time_limit import BackgroundLoop, TimeLimitError
+from arlenvs.tools.time_limit import TimeLimitError, ToolLoop
 
 _START_SECONDS = 60
 _STOP_SECONDS = 10
@@ -42,7 +40,7 @@ _KEPT_ERROR_BYTES = 500
 # The codes with which a server that is alive refuses a call: bad JSON-RPC, an unknown name, or bad arguments.
 _REFUSALS = (mcp.types.INVALID_REQUEST, mcp.types.METHOD_NOT_FOUND, mcp.types.INVALID_PARAMS)
 
-_loop = BackgroundLoop()
+_loop = ToolLoop("arlenvs-mcp")
 # Starting is mostly CPU, so more at a time would only bring each nearer to its deadline.
 _starting = threading.Semaphore(os.cpu_count() or 1)
 _open: dict[Future[None], "_Stop"] = {}
@@ -245,25 +243,22 @@ def _keeping_the_end(errors: deque[int]) -> Iterator[TextIO]:
 
 
 def _command(line: str) -> mcp.StdioServerParameters:
-    """The program may be one of this Python's own, although its venv is not activated."""
     try:
         program, *arguments = shlex.split(line)
     except ValueError:
         raise OptionError("After mcp: comes a URL or a command line, in which every quote is closed.") from None
     if "=" in program:  # its value may be a secret
         raise OptionError("To give an MCP server a variable, write mcp:env KEY=VALUE COMMAND.")
-    found = shutil.which(program) or shutil.which(program, path=sysconfig.get_path("scripts"))
+    found = find_program(program)
     if found is None:
         raise OptionError(f"The MCP server {program} did not start: there is no such program on PATH.")
     return mcp.StdioServerParameters(command=found, args=arguments)
 
 
 def _kept(server: mcp.StdioServerParameters) -> mcp.StdioServerParameters:
-    """The same server, which ends with this process. On Windows the SDK sees to that."""
-    if sys.platform == "win32":
-        return server
-    arguments = ["-I", "-S", keeper.__file__, str(os.getpid()), server.command, *server.args]
-    return mcp.StdioServerParameters(command=sys.executable, args=arguments)
+    """The same server, which ends with this process."""
+    program, *arguments = kept([server.command, *server.args])
+    return mcp.StdioServerParameters(command=program, args=arguments)
 
 
 def _text_of(block: Any) -> str:

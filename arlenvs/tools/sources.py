@@ -15,10 +15,10 @@ from pydantic_core import to_jsonable_python
 from arlenvs.core.calls import ToolSpec
 from arlenvs.errors import BackendError, OptionError
 from arlenvs.tools.signatures import Signature, WrongArgumentsError
-from arlenvs.tools.time_limit import BackgroundLoop, Runner, TimeLimitError
+from arlenvs.tools.time_limit import Runner, TimeLimitError, ToolLoop
 
 # One for all episodes, so that async tools can share a client.
-_loop = BackgroundLoop()
+_loop = ToolLoop("arlenvs-tools")
 
 
 class Result(NamedTuple):

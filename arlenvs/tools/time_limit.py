@@ -1,7 +1,6 @@
 """Running someone's code so that a call which never returns costs one turn, and not the run."""
 
 import asyncio
-import ctypes
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
@@ -9,6 +8,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from arlenvs._support.threads import BackgroundLoop, interrupt
 from arlenvs.errors import BackendError
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class _Thread(threading.Thread):
             self.jobs.put(None)
 
     def abandon(self) -> None:
-        _interrupt(self)
+        interrupt(self)
         self.jobs.put(None)
 
 
@@ -96,27 +96,8 @@ def _outcome_of(work: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         return None, RuntimeError(repr(error))
 
 
-def _interrupt(thread: threading.Thread) -> None:
-    """Python has no other way to stop a thread that loops or prints without end."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
-
-
-class BackgroundLoop:
-    """An event loop on a thread of its own, which starts on first use. Clients that belong to a loop can live in it."""
-
-    def __init__(self) -> None:
-        self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
-        self._lock = threading.Lock()
-
-    def get(self) -> asyncio.AbstractEventLoop:
-        """The loop."""
-        with self._lock:
-            if not (self._running and self._running[1].is_alive()):
-                loop = asyncio.new_event_loop()
-                thread = threading.Thread(target=loop.run_forever, name="arlenvs-tool-loop", daemon=True)
-                thread.start()
-                self._running = loop, thread
-            return self._running[0]
+class ToolLoop(BackgroundLoop):
+    """A background loop whose work has a time limit."""
 
     def run(self, work: Awaitable[T], seconds: float) -> T:
         """The result of `work`, or its exception.
@@ -142,11 +123,6 @@ class BackgroundLoop:
         if not wait([asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop)], _PING_SECONDS).done:
             if asyncio.current_task(loop) not in own_task:
                 raise BackendError("An async tool of another episode blocked the event loop that all of them share.")
-            self._abandon(loop)
+            self.interrupt(loop, SystemExit)
+            self.give_up(loop)
         raise TimeLimitError
-
-    def _abandon(self, loop: asyncio.AbstractEventLoop) -> None:
-        with self._lock:
-            if self._running and self._running[0] is loop:
-                _interrupt(self._running[1])
-                self._running = None

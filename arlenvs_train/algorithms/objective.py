@@ -1,5 +1,6 @@
 """What a learner minimises on one mini-batch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,6 +38,11 @@ class Objective:
         if switches.importance_cap and sampled_log_prob is not None:
             policy = policy * (tokens.old_log_prob - sampled_log_prob).exp().clamp(max=switches.importance_cap)
         return cls(switches, tokens, ref_log_prob, policy, weights(tokens.mask, switches.aggregation))
+
+    def _rearranged(self, move: Callable[[Tensor], Tensor]) -> Self:
+        """With each token in another place, and with its own advantage and weights."""
+        others = map(move, (self.ref_log_prob, self.policy_weights, self.term_weights))
+        return type(self)(self.switches, Tokens(*map(move, self.tokens)), *others)
 
     def terms(self, rows: list[int], log_prob: Tensor, entropy: Tensor) -> dict[str, Tensor]:
         """The share of `rows` in each term. `total` is the one to minimise."""

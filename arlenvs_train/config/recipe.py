@@ -52,6 +52,7 @@ class Common(NestedSettings):
 
     model: str | FreshModel
     lora: Lora | None = None
+    chat_template: str | None = None  # in place of the model's own: a file, or "hermes"
     template_options: dict[str, Any] = Field(default_factory=dict)  # for the chat template
     processor: dict[str, Any] = Field(default_factory=dict)  # arguments for the tokenizer or the image processor
     ray: Cluster | None = None  # by default all runs in this process
@@ -159,11 +160,21 @@ class Validation(Evaluation):
     tasks: int | None = Field(default=128, ge=1)
 
 
+class AgentLimits(NestedSettings):
+    """As for `arlenvs.Agent`."""
+
+    max_calls: int | None = Field(default=None, ge=1)
+    idle_seconds: float | None = Field(default=None, gt=0)
+
+
 class Recipe(Learning, Switches):
     """A stage of reinforcement learning."""
 
     env: list[EnvEntry] = Field(min_length=1)
     protocol: str | None = None
+    agent: str | None = None  # as module:name; it plays in place of our own loop
+    agent_command: str | list[str] | None = None
+    agent_limits: AgentLimits = AgentLimits()
     method: str = "grpo"
     rewards: list[str | dict[str, Any]] = ["invalid"]  # noqa: RUF012
     steps: int = Field(default=200, ge=0)
@@ -180,6 +191,17 @@ class Recipe(Learning, Switches):
     max_error_share: float = Field(default=0.25, ge=0, lt=1)
     validation: Validation | None = Validation()
     test: Evaluation | None = None  # of the start and the result
+
+    @property
+    def has_agent(self) -> bool:
+        return self.agent is not None or self.agent_command is not None
+
+    def player_of(self, model: arlenvs.Policy) -> arlenvs.Policy:
+        """The recipe's agent with this model, or else the model in our own loop."""
+        if not self.has_agent:
+            return model
+        limits = self.agent_limits.model_dump(exclude_none=True)
+        return arlenvs.Agent(self.agent, model, command=self.agent_command, **limits)
 
     @model_validator(mode="before")
     @classmethod

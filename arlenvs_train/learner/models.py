@@ -29,9 +29,8 @@ def load_tokenizer(settings: Common) -> ChatTokenizer:
     if not isinstance(settings.model, str):
         raise OptionError("A model from random weights takes its words from cloning, so the first stage must be sft.")
     vision = load_config(settings.model)[1]
-    return ChatTokenizer.load(
-        settings.model, vision=vision, template_options=settings.template_options, **settings.processor
-    )
+    more = settings.processor | ({"chat_template": settings.chat_template} if settings.chat_template else {})
+    return ChatTokenizer.load(settings.model, vision=vision, template_options=settings.template_options, **more)
 
 
 def save_fresh_model(shape: FreshModel, texts: Iterable[str], seed: int, folder: Path) -> None:

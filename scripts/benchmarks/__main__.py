@@ -21,6 +21,7 @@ BENCHMARKS = (
     "search_large",
     "search_server",
     "tools",
+    "gateway",
     "env_server",
     "export",
     "viewer",

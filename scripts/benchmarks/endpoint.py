@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +33,21 @@ _COST_REPEATS = 5
 
 
 def run() -> Iterator[Figure]:
+    with waiting_endpoint() as url:
+        yield _cost_of_a_call(f"{url}/0")
+        yield _share_of_ideal(url, at_once=512, turns=25, reply_seconds=1, rounds=2, at_least=85)
+        yield _share_of_ideal(url, at_once=512, turns=4, reply_seconds=4, at_least=85)
+        yield _share_of_ideal(url, at_once=16_384, turns=4, reply_seconds=20, at_least=80)
+
+
+@contextmanager
+def waiting_endpoint() -> Iterator[str]:
+    """The address of an endpoint in another process. Add to it the seconds that a reply is to take, as in `/2`."""
     with socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = multiprocessing.Process(target=_serve, args=(listener,), daemon=True)
         server.start()
         try:
-            yield _cost_of_a_call(f"{url}/0")
-            yield _share_of_ideal(url, at_once=512, turns=25, reply_seconds=1, rounds=2, at_least=85)
-            yield _share_of_ideal(url, at_once=512, turns=4, reply_seconds=4, at_least=85)
-            yield _share_of_ideal(url, at_once=16_384, turns=4, reply_seconds=20, at_least=80)
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
             server.terminate()
 

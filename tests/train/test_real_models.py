@@ -54,10 +54,11 @@ def test_smollm2_takes_steps_on_the_readmes_tool_environment(tmp_path, monkeypat
     try:
         with pytest.raises(ValueError, match=r"shows no tools.*actions"):
             train(recipe, tmp_path)
-        train(recipe, tmp_path, {"env.chat.actions": "tags"})
+        train(recipe, tmp_path, {"chat_template": "hermes"})
     finally:
         gym.registry.pop("me/Money-v0")
     check(tmp_path)
+    assert "<tool_call>" in (tmp_path / "model/chat_template.jinja").read_text()
 
 
 def test_smolvlm_takes_steps_on_pictures(tmp_path):

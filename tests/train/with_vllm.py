@@ -7,6 +7,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -17,19 +18,21 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 import arlenvs
-from arlenvs.rollout.tokens import ChatTokenizer, Request, TokenPolicy, TokenRow, token_rows
+from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampler, TokenPolicy, TokenRow, token_rows
 from arlenvs_train import train
 from arlenvs_train.algorithms import Likelihood, weights
+from arlenvs_train.batch import batch_of
 from arlenvs_train.cluster.ranks import Rank, transfers
 from arlenvs_train.cluster.vllm_server import VllmServer, engine_arguments
 from arlenvs_train.config.recipe import Recipe
 from arlenvs_train.learner.local import TorchLearner
 from arlenvs_train.learner.log_probs import sampled_mask
 from arlenvs_train.learner.models import load_tokenizer
+from arlenvs_train.loop import learn
 
 from ray_cluster import two_nodes
 from support import ROOT, is_alive, sokoban, wait_until
-from trainer_support import TRAIN, actors, has_logged, random_rows, saved, steps_of
+from trainer_support import TRAIN, actors, command, has_logged, random_rows, saved, steps_of
 
 GPUS = torch.cuda.device_count()
 
@@ -107,6 +110,51 @@ def test_pictures(small):
         server.context_length = 512
         (row,) = token_rows(wait(arlenvs.run_episode(chat, TokenPolicy(server, tokenizer, max_tokens=4), 0)))
     assert gap(TorchLearner(recipe, tokenizer), [row._replace(logprobs=row.logprobs[-sum(row.mask) :])]) < 5e-3
+
+
+@pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
+def test_every_stored_token_of_an_agents_is_the_samplers(small, tmp_path):
+    recipe = Recipe.parse(small | {"sampler": "vllm", "mini_batch_rows": 2})
+    tokenizer = load_tokenizer(recipe)
+    drawn = []
+
+    class Witness(Sampler):
+        context_length = 2048
+
+        async def sample(self, request):
+            sampling = asyncio.run_coroutine_threadsafe(server.sample(request), engines_loop)
+            sampled = await asyncio.wrap_future(sampling)
+            drawn.append((request.prompt_ids, sampled.token_ids, sampled.logprobs))
+            return sampled
+
+    async def play_all():
+        nonlocal engines_loop
+        engines_loop = asyncio.get_running_loop()
+        asked = {"protocol": "compact", "tasks": 1, "samples": 4, "options": {"max_turns": 6}, "tokens": True}
+        agents = (f"own_agents:{name}" for name in ("appending", "compacting", "delegating"))
+        policies = [arlenvs.Agent(agent, TokenPolicy(Witness(), tokenizer)) for agent in agents]
+        return [await asyncio.to_thread(arlenvs.evaluate, "sokoban", policy, **asked) for policy in policies]
+
+    engines_loop = None
+    with serving(recipe) as (server, wait):
+        groups = [list(run.episodes()) for run in wait(play_all())]
+    replies = [call.reply for group in groups for episode in group for call in episode.model_calls]
+    assert sorted((reply.prompt_ids, reply.token_ids, reply.logprobs) for reply in replies) == sorted(drawn)
+    for group in groups:
+        learner = TorchLearner(recipe, tokenizer, keeps_reference=True)
+        numbers = learn(batch_of([group], recipe), learner, recipe, step=1, max_tokens=1, rng=np.random.default_rng(0))
+        assert (numbers["update/first_ratio_error"], numbers["policy/sampler_gap_max"] < 1e-3) == (0, True)
+
+
+@pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
+def test_an_agent_trains_on_ray_asynchronously(small, tmp_path):
+    recipe = small | {"sampler": "vllm", "staleness": 1, "steps": 3, "groups": 2, "mini_batch_rows": None}
+    recipe |= {"agent": "own_agents:delegating", "validation": {"tasks": 2}}
+    command("run", saved(recipe, tmp_path), "--out", tmp_path / "run", cwd=ROOT / "tests/agents")
+    first, _, last = lines = steps_of(tmp_path / "run")
+    assert [(line["update/first_ratio_error"], line["train/agent_troubles"]) for line in lines] == [(0, 0)] * 3
+    assert (first["policy/sampler_gap_max"] < 1e-3, last["policy/token_age_max"] <= 1) == (True, True)
+    assert "validation/success" in last
 
 
 def test_gpu_only_calls_fit_the_installed_signatures(small, start, monkeypatch):

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 import arlenvs
 
+from own_agents import asking, user
 from support import calls, cli, read_jsonl, say, write_jsonl
 
 expect.set_options(timeout=30_000)
@@ -62,6 +63,33 @@ def test_each_result_stands_apart_and_a_turn_shows_its_own_tools(page, play, tmp
     page.keyboard.press("p")
     offered = [turn.locator("[data-fold=prompt] pre").last.text_content() for turn in page.locator("[data-turn]").all()]
     assert list(map(json.loads, offered)) == [turn.tools for turn in episode.turns]
+
+
+def test_an_agents_calls_stand_between_its_turns_as_branches(page, play, markup, tmp_path):
+    async def agent(task):
+        ask = asking(task)
+        history = [user("\U0001f4dd" * 200)]
+        history.append(await ask(*history))
+        await task.astep("wait")
+        for question in ("First?", "Second?"):
+            await ask(*history, user(question))
+        await task.astep("wait")
+        await ask(user(history[0]["content"] + markup))
+
+    run = play(tmp_path / "agent", arlenvs.Agent(agent, lambda messages: markup), tasks=1)
+    cli("report", run, "--html", tmp_path / "report.html")
+    (episode,) = arlenvs.Run(run).episodes()
+    page.goto(f"{(tmp_path / 'report.html').as_uri()}#/run?run=agent")
+    page.get_by_role("link", name=episode.task_id).click()
+    titles = ["Call 1", "Turn 1", "Call 2", "Call 3", "Turn 2", "Call 4", "End"]
+    expect(page.locator("article header").locator("h2, h3")).to_have_text(titles)
+    expect(page.locator(".call small")).to_contain_text(
+        ["first history", "after call 1", "leaves call 1", "new history"]
+    )
+    page.keyboard.press("p")
+    for card, call in zip(page.locator(".call").all(), episode.model_calls, strict=True):
+        shown = card.locator("[data-fold=prompt] pre").all_text_contents()
+        assert shown == [message["content"] for message in call.messages]
 
 
 def test_filters_are_in_the_address(page, home):

@@ -34,7 +34,9 @@ def describe(root: Root, index: Index, row: EpisodeRow) -> Json:
 
 
 def _described(root: Root, index: Index, row: EpisodeRow) -> Json:
-    episode = Episode.from_json(json.loads(row.line.read()))
+    stored = json.loads(row.line.read())
+    stored.pop("tokens", None)  # the page shows none
+    episode = Episode.from_json(stored)
     shown = episode.to_json()
     parts = index.parts(row)
     roles = {name: reward.role for name, reward in index.manifest.rewards.items()}
@@ -47,6 +49,8 @@ def _described(root: Root, index: Index, row: EpisodeRow) -> Json:
         turn["parts"] = turn["parts"] | {name: values and values[number] for name, values in parts.items()}
         sent = _inline_images(root, index, turn["messages"])
         turn["picture"] = pictures[number] if number < len(pictures) else sent
+    for call in shown.get("model_calls", ()):
+        _inline_images(root, index, call["messages"])
     return shown | {
         "error": episode.error and without_secrets(episode.error),  # the first release stored addresses in it
         "row": row.to_json(),

@@ -1,5 +1,6 @@
 // One episode, turn by turn.
 import { address, episodeAddress, listQuery } from "./address.js";
+import { callCards } from "./calls.js";
 import { h } from "./dom.js";
 import { envName, runName } from "./format.js";
 import { endCard, outcomeCard, turnCard } from "./turns.js";
@@ -12,8 +13,9 @@ function episodeHeading(query, row, around) {
 }
 
 function episodeTurns(query, episode) {
-  const card = (_, index) => turnCard(episode, index, address("episode", { ...query, turn: index + 1 }));
-  return [outcomeCard(episode), episode.turns.map(card), endCard(episode)];
+  const calls = callCards(episode);
+  const cards = (_, index) => [calls[index], turnCard(episode, index, address("episode", { ...query, turn: index + 1 }))];
+  return [outcomeCard(episode), episode.turns.map(cards), calls.at(-1), endCard(episode)];
 }
 
 export async function episodeView(source, { turn, ...query }) {

@@ -1,30 +1,12 @@
 // The turns of an episode.
 import { h, set } from "./dom.js";
 import { count, duration, number, signed } from "./format.js";
+import { picture, promptMessage, replyMessages } from "./messages.js";
 import { badge, chips, fold, link, notices, stat } from "./widgets.js";
 
 const ROLES = { outcome: "replaces the reward", return: "joins the return", turn: "stays on its turn" };
 
-const picture = (src) => h("img", set({ src, alt: "The state, as a picture" }));
 const block = (label, content) => h("div.block", h("span.label", label), content);
-const toolCall = ({ name, arguments: given }) => h("pre", name, "(", given, ")");
-
-function contentPart(part) {
-  if (!part.image_url) return h("pre", part.text ?? part);
-  return part.picture
-    ? picture(part.picture)
-    : h("p.dim", "A picture that is not in the run folder: ", part.image_url.url);
-}
-
-function promptMessage({ role, content, tool_calls: calls }) {
-  const parts = Array.isArray(content) ? content.map(contentPart) : h("pre", content);
-  return h(
-    "div.message",
-    h("span.label", role),
-    parts,
-    calls?.map((call) => toolCall(call.function ?? call)),
-  );
-}
 
 function exactPrompt(episode, index) {
   const messages = episode.turns.slice(episode.appends ? 0 : index, index + 1).flatMap((turn) => turn.messages);
@@ -77,12 +59,9 @@ function replied(turn) {
 
 export function turnCard(episode, index, href, ...flags) {
   const turn = episode.turns[index];
-  const { text, reasoning, tool_calls: calls, usage } = turn.reply;
-  const about = [turn.player, duration(turn.policy_seconds), usage && `${count(usage.completion_tokens)} tokens`];
-  const exactReply = () => [
-    reasoning && promptMessage({ role: "reasoning", content: reasoning }),
-    promptMessage({ role: "assistant", content: text, tool_calls: calls }),
-  ];
+  const { usage } = turn.reply;
+  const isAgents = turn.messages.length === 0; // its model's calls have cards of their own
+  const about = [turn.player, !isAgents && duration(turn.policy_seconds), usage && `${count(usage.completion_tokens)} tokens`];
   return h(
     "article.card.turn",
     set({ "data-turn": index + 1 }),
@@ -99,11 +78,12 @@ export function turnCard(episode, index, href, ...flags) {
       ),
     ),
     h("div.exchange", observed("Observation", episode, turn), replied(turn)),
-    h(
-      "div.folds",
-      fold("prompt", "Exact prompt", () => exactPrompt(episode, index)),
-      fold("reply", "Exact reply", exactReply),
-    ),
+    !isAgents &&
+      h(
+        "div.folds",
+        fold("prompt", "Exact prompt", () => exactPrompt(episode, index)),
+        fold("reply", "Exact reply", () => replyMessages(turn.reply)),
+      ),
   );
 }
 
