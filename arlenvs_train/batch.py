@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from arlenvs import Episode
@@ -66,21 +67,22 @@ def merges_turns(switches: Switches) -> bool:
 
 def batch_of(groups: Sequence[Group], switches: Switches) -> Batch | None:
     """None if no episode has a reply. A masked row is not trained, but counts in its group's statistics."""
+    worst: dict[str, NDArray[np.float64]] = {}
+    for episode in (episode for members in groups for episode in members if episode.agent):
+        worst[episode.env] = np.minimum(_returns(episode), worst.get(episode.env, np.inf))
     facts = []
     for number, (group, episode) in enumerate((g, episode) for g, members in enumerate(groups) for episode in members):
         joining = episode.rewards("outcome", "return")
         own = episode.rewards("turn")
-        # Leaving an episode is no way out of a loss: it is trained, and it is never better than another of its group.
-        was_left = bool(episode.model_calls) and episode.stop_reason == "void" and "stop_reason" not in episode.info
+        was_left = _was_left(episode)
         if was_left:
-            shortfall = min(other.total for other in groups[group]) - episode.total
-            joining = [*joining[:-1], sum(joining[-1:]) + shortfall]
-        is_void = switches.mask_void and episode.stop_reason == "void" and not was_left
-        for row in (_agents_rows if episode.model_calls else _own_rows)(episode, merges_turns(switches)):
+            joining = [*joining[:-1], sum(joining[-1:]) + min(worst[episode.env] - _returns(episode))]
+        is_void = switches.mask_void and episode.stop_reason == "void"
+        for row in (_agents_rows if episode.agent else _own_rows)(episode, merges_turns(switches)):
             is_cut = switches.mask_cut_short and (episode.stop_reason == "context" or row.is_cut_short)
             anchor = episode.turns[row.turns.start].observation if episode.turns else episode.observation
             rewards = sum(joining[row.turns]), sum(own[row.turns])
-            facts.append((row.sequences, group, number, *rewards, anchor, not (is_void or is_cut)))
+            facts.append((row.sequences, group, number, *rewards, anchor, was_left or not (is_void or is_cut)))
     if not facts:
         return None
     tokens, group_of, trajectory, reward, own_reward, anchors, is_trained = zip(*facts, strict=True)
@@ -92,6 +94,16 @@ def batch_of(groups: Sequence[Group], switches: Switches) -> Batch | None:
     return Batch(list(tokens), by_sampler, Rows(group_of, trajectory, *arrays, anchors, mask, np.zeros(len(tokens))))
 
 
+def _was_left(episode: Episode) -> bool:
+    """Whether its agent stopped first. That must be no way out of a loss, so it is trained, as the batch's worst."""
+    return bool(episode.agent) and episode.stop_reason == "void" and "stop_reason" not in episode.info
+
+
+def _returns(episode: Episode) -> NDArray[np.float64]:
+    """Without the rewards that stay on their turns, and with them."""
+    return np.array([episode.total, episode.total + sum(episode.rewards("turn"))])
+
+
 def _own_rows(episode: Episode, merge: bool) -> Iterator[_Row]:
     for sequence in token_rows(episode, merge=merge):
         turns = slice(sequence.turns.start, sequence.turns.stop)
@@ -101,7 +113,7 @@ def _own_rows(episode: Episode, merge: bool) -> Iterator[_Row]:
 def _agents_rows(episode: Episode, merge: bool) -> Iterator[_Row]:
     """A turn that had no call of its own counts for the calls before it, and calls after the last turn for that one."""
     calls = episode.model_calls
-    if merge:
+    if merge and calls:
         yield _Row(token_rows(episode), slice(0, None), any(call.reply.cut_short for call in calls))
         return
     last = max(len(episode.turns) - 1, 0)

@@ -41,7 +41,8 @@ class StageFolder:
             if stored is None and (self.path / name).exists():
                 raise DataError(f"{self.path} holds a {name} that training did not put there. Use another folder.")
         if stored and (self._checkpoints() or self.model.exists()):
-            check_same(self.path, stored["settings"], identity)
+            unset = dict.fromkeys(("agent", "chat_template"))  # these are recorded only where they are set
+            check_same(self.path, unset | stored["settings"], unset | dict(identity))
         # Until something is learnt, a mended command may have the folder.
         if stored and (stored.get("test") != test or not (self._checkpoints() or self.model.exists())):
             self._set_aside(self.path / "test", self.path / "result.json")

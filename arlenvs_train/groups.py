@@ -23,7 +23,7 @@ class PlayedGroup(NamedTuple):
 
 def replies_of(episode: Episode) -> list[Reply]:
     """All that the model wrote in an episode."""
-    return [each.reply for each in episode.model_calls or episode.turns]
+    return [call.reply for call in episode.model_calls] if episode.agent else [turn.reply for turn in episode.turns]
 
 
 async def play_group(executor: Executor, task: GroupTask, jobs: Sequence[Job]) -> PlayedGroup:

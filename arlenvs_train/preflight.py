@@ -104,16 +104,13 @@ def identity(stage: Sft | Recipe, specs: Sequence[EnvSpec] = (), *, examples: It
     settings = stage.model_dump(mode="json", exclude=_FREE | _BY_CONTENT)
     settings["processor"] = sorted(settings["processor"].items())
     settings["model"] = model_fingerprint(str(stage.model)) or str(stage.model)
-    settings["chat_template"] = stage.chat_template and _digest([load_tokenizer(stage).processor.chat_template])
+    if stage.chat_template:
+        settings["chat_template"] = _digest([load_tokenizer(stage).processor.chat_template])
     if isinstance(stage, Sft):
         return settings | {"data": _digest(examples)}
     settings["rewards"] = [reward.settings() | {"role": reward.role} for reward in arlenvs.rewards.parse(stage.rewards)]
-    # A command's arguments may hold a key.
-    settings["agent"] = [
-        stage.agent,
-        stage.agent_command and _digest(stage.agent_command),
-        stage.agent_limits.max_calls,
-    ]
+    if stage.has_agent:  # a command's arguments may hold a key
+        settings["agent"] = [stage.agent or _digest([stage.agent_command]), stage.agent_limits.max_calls]
     settings["env"] = [
         {"id": env.id, "weight": entry.weight, "data": env.fingerprint, "split": env.split, "max_turns": env.max_turns}
         | {"options": env.rule_options(), "chat": chat.settings(), "sampling": sorted(chat.sampling.items())}

@@ -28,7 +28,10 @@ def _keep(owner: int, command: list[str]) -> int:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     is_asked_to_end = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: is_asked_to_end.set())
-    child = subprocess.Popen(command, process_group=0)
+    try:
+        child = subprocess.Popen(command, process_group=0)
+    except OSError as error:
+        sys.exit(f"{Path(command[0]).name} cannot be run: {error.strerror}.")
 
     def kill_the_group() -> None:
         with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -32,8 +33,8 @@ class Agent(Driver):
     cannot escape a loss by causing it. Before that it is an error, and a fault of the provider always is.
 
     Args:
-        agent: A function of an `AgentTask`, sync or async, or its `module:name`. A string that it returns is played as
-            its last command. With `command`, give None.
+        agent: A function of an `AgentTask`, sync or async, or its `module:name`. A text or a number that it returns is
+            played as its last command. With `command`, give None.
         model: The `Endpoint` or `TokenPolicy` behind the gateway. Its own sampling settings go over the agent's.
         command: A program to run for each episode instead, as a command line or a list of words.
         max_calls: The most model calls in an episode. The next is refused, and the agent is then ended.
@@ -52,7 +53,7 @@ class Agent(Driver):
         check_counts(max_calls=max_calls)
         if (agent is None) == (command is None):
             raise OptionError("Give an agent either as a function or as a command.")
-        if idle_seconds <= 0:
+        if not idle_seconds > 0:
             raise OptionError("idle_seconds must be above 0.")
         if not find_spec("uvicorn"):
             raise MissingExtraError("An agent's gateway", "serve")
@@ -63,8 +64,10 @@ class Agent(Driver):
         self._model = as_policy(model)
         self._max_calls = max_calls
         self._idle_seconds = idle_seconds
-        if agent is not None and not callable(self._function):
-            raise OptionError(f"{agent!r:.80} is no agent: that is a function which takes an AgentTask.")
+        function = self._function
+        yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        if agent is not None and (yields or not callable(function)):
+            raise OptionError(f"{agent!r:.80} is no agent: that is a function which takes an AgentTask, and returns.")
 
     @property
     def name(self) -> str:
@@ -79,6 +82,7 @@ class Agent(Driver):
     async def _drive(self, rollout: Rollout) -> Episode:
         from arlenvs.agents.gateway import address_for  # on demand: the server is slow to load
 
+        rollout.agent = self._label
         with closing(Session(rollout, self._model, max_calls=self._max_calls)) as session:
             async with address_for(session) as address:
                 task = AgentTask(session, address)
@@ -104,7 +108,10 @@ class Agent(Driver):
         while not (await asyncio.wait([running.ended], timeout=tick))[0]:
             is_idle = session.tick()
             held_up = held_up + tick if running.is_held_up() else 0.0
-            idle = idle + (0 if held_up else tick) if is_idle else 0.0
+            if not is_idle:
+                idle = 0.0
+            elif not held_up:
+                idle += tick
             grace += tick if session.is_over else 0
             if grace > _GRACE_SECONDS:
                 return None

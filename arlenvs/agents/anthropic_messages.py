@@ -68,8 +68,9 @@ def _messages(given: Json) -> Iterator[Message]:
         yield wire.message("tool", content, tool_call_id=result["tool_use_id"])
     parts = [_part(block) for block in blocks if block["type"] not in _NOT_CONTENT]
     calls = [wire.tool_call(each["id"], each["name"], each["input"]) for each in blocks if each["type"] == "tool_use"]
+    reasoning = "\n".join(block["thinking"] for block in blocks if block["type"] == "thinking")
     if parts or calls or not results:
-        yield wire.message(given["role"], parts, calls)
+        yield wire.message(given["role"], parts, calls, reasoning_content=reasoning)
 
 
 def _part(block: Json) -> Json:

@@ -9,9 +9,10 @@ from arlenvs.core.types import Message, ModelCall, Reply
 from arlenvs.policies.base import Query, QueryError
 
 _MOST_CHOICES = 16
-_SETTINGS = (
-    *("temperature", "top_p", "top_k", "stop", "frequency_penalty", "presence_penalty", "reasoning_effort"),
-    *("tool_choice", "parallel_tool_calls", "response_format"),
+# The fields that we read ourselves, and those that are only about a provider's own books. All others go to the model.
+_NOT_SETTINGS = (
+    *("model", "messages", "tools", "n", "max_tokens", "max_completion_tokens", "stream", "stream_options", "api"),
+    *("logprobs", "top_logprobs", "store", "metadata", "user", "safety_identifier", "prompt_cache_key", "service_tier"),
 )
 
 
@@ -24,7 +25,7 @@ class ChatCompletions(Api):
             list(map(_message, body["messages"])),
             list(map(_tool, body.get("tools") or ())),
             max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
-            **{name: body.get(name) for name in _SETTINGS},
+            **{name: value for name, value in body.items() if name not in _NOT_SETTINGS},
         )
         return [query] * count
 

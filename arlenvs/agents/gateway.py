@@ -27,6 +27,7 @@ from arlenvs.policies.base import QueryError
 
 _LIMITS = RequestLimits(body_bytes=32 << 20, requests=1 << 16)
 _CHARS_PER_TOKEN = 4
+_CLOSED = Problem(HTTPStatus.BAD_REQUEST, "The episode is closed.")
 _STEP: ToolSpec = {
     "name": "step",
     "description": "Give the environment one bare command, or your final answer.",
@@ -45,6 +46,7 @@ async def address_for(session: Session) -> AsyncIterator[Address]:
     desk = gateway.desks[name] = _Desk(session)
     try:
         yield Address(f"{await gateway.server.url()}/{name}", desk.key)
+        await desk.finish()
     finally:
         gateway.desks.pop(name).close()
         if not gateway.desks:
@@ -63,22 +65,30 @@ class _Desk:
             "v1/messages": AnthropicMessages(),
         }
         self._latest: dict[bytes, asyncio.Task[Answer]] = {}  # by the hash of the request
-        self._in_progress: set[asyncio.Task[Answer]] = set()
+        self._in_progress: dict[asyncio.Task[Answer], bytes] = {}  # oldest first
+        self._is_open = True
 
     async def answer(self, route: str, content: bytes, headers: dict[bytes, bytes]) -> Answer:
         """A retry joins the first try, which goes on whether or not its client still waits."""
-        name = headers.get(b"idempotency-key")
-        key = hashlib.sha256(name or content).digest()
-        is_retry = name or headers.get(b"x-stainless-retry-count", b"0") != b"0"
-        if not (is_retry and key in self._latest):
+        name = headers.get(b"idempotency-key", b"")
+        key = hashlib.sha256(name + content).digest()
+        if (name or headers.get(b"x-stainless-retry-count", b"0") != b"0") and key in self._latest:
+            # Of several requests that are alike, it is the oldest one whose client has given up.
+            task = next((each for each, own in self._in_progress.items() if own == key), self._latest[key])
+        elif self._is_open:
             task = self._latest[key] = asyncio.create_task(self._answer(self.apis[route], content))
-            self._in_progress.add(task)
-            task.add_done_callback(self._in_progress.discard)
-        task = self._latest[key]
+            self._in_progress[task] = key
+            task.add_done_callback(self._in_progress.pop)
+        else:
+            return self.apis[route].refusal(_CLOSED)
         await asyncio.wait([task])
-        if task.cancelled():
-            return self.apis[route].refusal(Problem(HTTPStatus.BAD_REQUEST, "The episode is closed."))
-        return task.result()
+        return self.apis[route].refusal(_CLOSED) if task.cancelled() else task.result()
+
+    async def finish(self) -> None:
+        """Wait for the calls that the agent has given up. They count too, and one may turn out to be a fault."""
+        self._is_open = False
+        if self._in_progress:
+            await asyncio.wait(self._in_progress)
 
     def close(self) -> None:
         for task in self._in_progress:

@@ -84,12 +84,14 @@ class Responses(Api):
 
 
 def _messages(items: Iterable[Json]) -> list[Message]:
-    """The items of one reply become one message. Reasoning, and items that only OpenAI knows, are left out."""
+    """The items of one reply become one message. Items that only OpenAI knows are left out."""
     messages: list[Message] = []
     for item in items:
         kind = item.get("type", "message")
         if kind == "message":
             new = wire.message(item["role"], _content(item["content"]))
+        elif kind == "reasoning" and item.get("summary"):
+            new = wire.message("assistant", "", reasoning_content="\n".join(part["text"] for part in item["summary"]))
         elif kind == "function_call":
             new = wire.message("assistant", "", [wire.tool_call(item["call_id"], item["name"], item["arguments"])])
         elif kind == "function_call_output":
@@ -99,7 +101,8 @@ def _messages(items: Iterable[Json]) -> list[Message]:
         if messages and messages[-1]["role"] == new["role"] == "assistant":
             last = messages.pop()
             calls = [*last.get("tool_calls", ()), *new.get("tool_calls", ())]
-            new = wire.message("assistant", last["content"] + new["content"], calls)
+            reasoning = last.get("reasoning_content") or new.get("reasoning_content")
+            new = wire.message("assistant", last["content"] + new["content"], calls, reasoning_content=reasoning)
         messages.append(new)
     return messages
 

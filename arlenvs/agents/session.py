@@ -16,7 +16,7 @@ from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core.calls import ToolSpec, results_in
 from arlenvs.core.prompt import View
 from arlenvs.core.types import Episode, Info, Message, ModelCall, Reply, ToolCall
-from arlenvs.errors import BackendError, ContextOverflowError
+from arlenvs.errors import BackendError, ContextOverflowError, OptionError
 from arlenvs.policies.base import Policy, Query, QueryError
 from arlenvs.policies.histories import Histories
 from arlenvs.rollout.rollout import Rollout
@@ -32,7 +32,7 @@ class AgentHungError(Exception):
     """The agent met its limit of idle time."""
 
 
-class AgentExitError(Exception):
+class AgentExitError(OptionError):
     """The agent's program has ended with another exit code than 0."""
 
 
@@ -55,7 +55,7 @@ class Session:
         self._limit = f"The agent met its limit of {max_calls} model calls."
         self._calls: list[ModelCall] = []
         self._histories = Histories[int]()
-        self._overflow: str | None = None  # of the latest call
+        self._overflow: str | None = None  # if that is the last thing that has happened
         self._stepping = asyncio.Lock()
         self._waits = 0  # of the agent's, for its model or its environment
         self._idle_ticks = 0
@@ -135,6 +135,7 @@ class Session:
         async with self._stepping:
             if self.is_done:
                 raise ResetNeeded("The episode has ended, as task.done says, so it takes no more commands.")
+            self._overflow = None
             with self._waiting():
                 return await self._rollout.command(command, self.model_name)
 
@@ -161,6 +162,8 @@ class Session:
             Exception: The agent's own, if it came before any answer of its model.
         """
         was_answered = bool(self._calls or self._overflow)
+        is_number = isinstance(returned, int | float) and not isinstance(returned, bool)
+        returned = str(returned) if is_number else returned
         if isinstance(trouble, BackendError) or (isinstance(trouble, AgentHungError) and not was_answered):
             self.fault = self.fault or (trouble if isinstance(trouble, BackendError) else BackendError(str(trouble)))
         async with self._stepping:  # a step that the agent has left behind
@@ -171,6 +174,7 @@ class Session:
             self._rollout.is_policys_turn = True
             raise trouble
         if isinstance(returned, str) and not self.is_done:
+            self._overflow = None
             await self._rollout.command(returned, self.model_name)
         stop_reason = self._rollout.stop_reason or ("context" if self._overflow else "void")
         if stop_reason == "context":

@@ -61,7 +61,7 @@ def summarise_env(
         "tokens": {kind: int(totals[f"{kind}_tokens"]) for kind in ("prompt", "completion")}
         if totals["with_usage"]
         else None,
-        **({"model_calls": per("model_calls", finished)} if totals["model_calls"] else {}),
+        **({"model_calls": per("model_calls", finished)} if totals["agents"] else {}),
         "stop_reasons": dict(sorted(tally.stop_reasons.items())),
         "metrics": tally.metrics(tally.tag_sets.values()),
         "tags": _by_tag(tally),
@@ -131,6 +131,11 @@ def format_warnings(tally: Tally) -> Iterator[str]:
         yield (
             f"only {totals['format_valid'] / totals['turns']:.1%} of replies were well formed, so the score mostly "
             f"measures the format. {remedy}"
+        )
+    if totals["agents"] and not totals["model_calls"]:
+        yield (
+            "the agent never called its model through the gateway, so this is not that model's score. "
+            "Give its client task.base_url and task.api_key."
         )
     if totals["agent_troubles"]:
         yield (

@@ -107,13 +107,14 @@ class Tally:
 def _totals(record: StoredEpisode) -> dict[str, float]:
     turns = record["turns"]
     calls = record.get("model_calls", ())
-    is_agents = bool(calls) or any(turn.get("messages") == [] for turn in turns[:1])
+    is_agents = bool(record.get("agent"))
     replies = [each.get("reply") or {} for each in (calls if is_agents else turns)]
     usages = [reply["usage"] for reply in replies if reply.get("usage")]
     prompts = [usage["prompt_tokens"] for usage in usages]
     return {
         "turns": len(turns),
         "replies": len(replies),
+        "agents": is_agents,
         "model_calls": len(calls),
         "agent_troubles": is_agents and record["stop_reason"] != "context" and bool(record.get("error")),
         "reward": sum(turn.get("reward") or 0.0 for turn in turns),

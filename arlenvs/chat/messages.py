@@ -82,7 +82,8 @@ def turn_messages(
 def message_of(reply: Reply) -> Message:
     """The assistant's message for a reply, without what its server added."""
     calls = {"tool_calls": call_messages(reply, 0)} if reply.tool_calls else {}
-    return {"role": "assistant", "content": reply.text, **calls}
+    reasoning = {"reasoning_content": reply.reasoning} if reply.reasoning else {}
+    return {"role": "assistant", "content": reply.text, **reasoning, **calls}
 
 
 def call_messages(reply: Reply, turn: int) -> list[dict[str, Any]]:

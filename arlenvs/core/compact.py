@@ -25,24 +25,30 @@ _LEAST_KEPT_CHARS = 100
 
 
 def pack_calls(calls: Sequence[Json]) -> list[Json]:
-    """Model calls whose `kept` is an earlier call's number, how many of its messages and how many more characters.
+    """Model calls without what an earlier one has. Tools that an earlier call had stand as that call's number.
 
-    The characters are for an agent that keeps its whole history in one message. Tools that an earlier call had stand
-    as that call's number.
+    `kept` is an earlier call's number, the place from which this call's messages are that one's, how many whole
+    messages are, and how many characters of the next. The place is 1 for an agent that rewrites its system prompt, and
+    the characters are for one that keeps its whole history in one message.
     """
     packed = []
     first_with: dict[int, Any] = {}  # each distinct list of tools, by the first call that had it
     for number, call in enumerate(calls):
         messages = call["messages"]
         earlier = [*range(number)[-_CANDIDATES:], *([] if call["parent"] is None else [call["parent"]])]
-        count, chars, base = max(((*_shared(calls[at]["messages"], messages), at) for at in earlier), default=(0, 0, 0))
-        new = messages[count:]
+        options = (
+            (*_shared(calls[at]["messages"][start:], messages[start:]), start, at)
+            for at in earlier
+            for start in [int(len(messages) > 1 and calls[at]["messages"][:1] != messages[:1])]
+        )
+        count, chars, start, base = max(options, default=(0, 0, 0, 0))
+        new = messages[:start] + messages[start + count :]
         if chars:
-            new[0] = new[0] | {"content": new[0]["content"][chars:]}
+            new[start] = new[start] | {"content": new[start]["content"][chars:]}
         same = next((at for at, tools in first_with.items() if tools == call["tools"]), None)
         if call["tools"] and same is None:
             first_with[number] = call["tools"]
-        kept = {"kept": [base, count, chars]} if count or chars else {}
+        kept = {"kept": [base, start, count, chars]} if count or chars else {}
         packed.append(call | kept | {"messages": new, "tools": call["tools"] if same is None else same})
     return packed
 
@@ -50,15 +56,16 @@ def pack_calls(calls: Sequence[Json]) -> list[Json]:
 def unpack_calls(packed: Sequence[Json]) -> list[Json]:
     calls: list[Json] = []
     for call in packed:
-        new = list(call["messages"])
+        messages = list(call["messages"])
         if "kept" in call:
-            base, count, chars = call["kept"]
-            earlier = calls[base]["messages"]
+            base, start, count, chars = call["kept"]
+            earlier = calls[base]["messages"][start:]
             if chars:
-                new[0] = new[0] | {"content": earlier[count]["content"][:chars] + new[0]["content"]}
-            new = earlier[:count] + new
+                text = earlier[count]["content"][:chars] + messages[start]["content"]
+                messages[start] = messages[start] | {"content": text}
+            messages[start:start] = earlier[:count]
         tools = calls[call["tools"]]["tools"] if isinstance(call["tools"], int) else call["tools"]
-        calls.append(call | {"messages": new, "tools": tools})
+        calls.append(call | {"messages": messages, "tools": tools})
     return calls
 
 
@@ -108,7 +115,7 @@ def unpack_tokens(stored: Mapping[str, Any]) -> Iterator[dict[str, tuple[Any, ..
 
 def _replies(record: Mapping[str, Any]) -> list[Json]:
     """Those that a model wrote: of an agent's calls, or else of the turns."""
-    return [each["reply"] for each in record.get("model_calls") or record["turns"]]
+    return [each["reply"] for each in record.get("model_calls", record["turns"])]
 
 
 def _shared(earlier: Sequence[Json], messages: Sequence[Json]) -> tuple[int, int]:

@@ -241,6 +241,7 @@ class Episode:
     error: str | None = None
     branch: dict[str, int] | None = None  # the recorded `sample` that it continues, and from which `turn`
     roles: dict[str, Role] = field(default_factory=dict)  # of the parts that its turns should have
+    agent: str | None = None  # its name, if one played in place of our loop
     model_calls: list[ModelCall] = field(default_factory=list)  # an agent's, in the order of their replies
 
     @property
@@ -265,7 +266,7 @@ class Episode:
     def prompt(self, turn: int) -> list[Message]:
         """Exactly the messages that the policy saw at `turns[turn]`. For an agent, those of its last call before it."""
         index = range(len(self.turns))[turn]
-        if self.model_calls:
+        if self.agent:
             return next((call.messages for call in reversed(self.model_calls) if call.turn <= index), [])
         first = 0 if self.appends else index
         return [message for past in self.turns[first : index + 1] for message in past.messages]
@@ -279,10 +280,11 @@ class Episode:
             if turn.tools in (None, offered):  # tools are long, so they are stored only where they change
                 del turns[-1]["tools"]
             offered = turn.tools or offered
-        values = _fields_of(self) | {"turns": turns}
         calls = [_fields_of(call) | {"reply": _reply_to_json(call.reply, tokens)} for call in self.model_calls]
-        del values["model_calls"]
-        return values | ({"model_calls": pack_calls(calls)} if calls else {})
+        values = _fields_of(self) | {"turns": turns, "model_calls": pack_calls(calls)}
+        if not self.agent:
+            del values["agent"], values["model_calls"]
+        return values
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Episode":
@@ -302,21 +304,16 @@ class Episode:
         return cls(**_known(cls, stored) | {"turns": turns, "model_calls": model_calls})
 
 
-def is_agents(episode: Episode) -> bool:
-    """Whether an agent played it, and not our loop."""
-    return bool(episode.model_calls) or any(not turn.messages for turn in episode.turns[:1])
-
-
 def calls_of(episode: Episode) -> Iterator[ModelCall]:
     """Each call of the model, whoever played: our own loop makes one a turn."""
-    if is_agents(episode):
+    if episode.agent:
         return iter(episode.model_calls)
     return (ModelCall(episode.prompt(at), turn.reply, at, turn.tools) for at, turn in enumerate(episode.turns))
 
 
 def replies_by_turn(episode: Episode) -> list[list[Reply]]:
     """What the model wrote for each turn. What it wrote after an agent's last turn counts for that one."""
-    if not is_agents(episode):
+    if not episode.agent:
         return [[turn.reply] for turn in episode.turns]
     replies: list[list[Reply]] = [[] for _ in episode.turns]
     for call in episode.model_calls if replies else ():

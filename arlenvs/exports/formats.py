@@ -51,7 +51,7 @@ def _sft_rows(source: TurnSource, layout: Layout, messages: bool) -> Iterator[di
 
 
 def _is_mistake(episode: Episode, call: ModelCall) -> bool:
-    return (call.reply.player if episode.model_calls else episode.turns[call.turn].player) == MISTAKE
+    return (call.reply.player if episode.agent else episode.turns[call.turn].player) == MISTAKE
 
 
 def preference_table(source: TurnSource, layout: Layout, by: str) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:

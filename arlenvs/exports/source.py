@@ -9,7 +9,7 @@ from pydantic import Field
 
 from arlenvs._support.hashing import stable_hash
 from arlenvs._support.settings import Settings
-from arlenvs.chat.messages import PNG_URL, call_messages
+from arlenvs.chat.messages import call_messages
 from arlenvs.core.tags import opens_reasoning
 from arlenvs.core.types import Episode, Message, ModelCall, Reply, calls_of
 from arlenvs.datasets.writing import JSON
@@ -79,7 +79,8 @@ class TurnSource:
             calls = list(islice(calls_of(episode), episode.branch["turn"] if episode.branch else 0, None))
             self.count("turns", len(calls))
             if self.filters.valid_format:
-                calls = [call for call in calls if episode.model_calls or episode.turns[call.turn].format_valid]
+                malformed = {number for number, turn in enumerate(episode.turns) if not turn.format_valid}
+                calls = [call for call in calls if call.turn not in malformed]
                 self.count("turns after --valid-format", len(calls))
             yield ChosenTurns(run, episode, calls)
 
@@ -143,7 +144,8 @@ class Layout(NamedTuple):
     def of(cls, runs: Sequence[Run]) -> "Layout":
         records = [record for run in runs for record in run.manifest.environments.values()]
         may_call = (record.chat.get("actions") == "tools" or "agent" in record.policy for record in records)
-        return cls(any(record.chat.get("images") for record in records), any(may_call))
+        has_images = any(record.chat.get("images") for record in records)
+        return cls(has_images or any((run.path / "images").is_dir() for run in runs), any(may_call))
 
     def columns(self, *conversations: str) -> dict[str, Any]:
         # In a struct, a key that a message lacks would come back as null, and chat templates take it for present.
@@ -171,7 +173,7 @@ class Layout(NamedTuple):
         content = message["content"]
         parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
         for url in (part["image_url"]["url"] for part in parts if "image_url" in part):
-            if not url.startswith(PNG_URL):  # a trainer would open it as a path or an address
+            if not url.startswith("data:image/"):  # a trainer would open it as a path or an address
                 raise DataError(f"The picture {url!r:.80} is missing from its run folder.")
             images.append(url)
         return message | {"content": [{"type": "image"} if "image_url" in part else part for part in parts]}

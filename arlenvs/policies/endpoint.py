@@ -235,8 +235,8 @@ class _WebPageError(RequestError):
 
 
 def _never_empty(message: Message) -> Message:
-    """A model must not be able to have its next request refused by saying nothing."""
-    is_empty = message["role"] == "assistant" and not (str(message["content"]).strip() or message.get("tool_calls"))
+    """A model must not be able to have its next request refused by saying nothing, which an agent may also pass on."""
+    is_empty = message["role"] != "system" and not (str(message["content"]).strip() or message.get("tool_calls"))
     return message | {"content": EMPTY_REPLY} if is_empty else message
 
 

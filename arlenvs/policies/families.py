@@ -65,7 +65,8 @@ def _in_blocks(read_block: Callable[[str, Tools], list[Call]], text: str, tools:
         return block[0]
 
     thought, closer, answer = text.rpartition("</think>")
-    return Written(thought + closer + _CALL_BLOCK.sub(take, answer) if tools else text, calls)
+    answer, opener, unfinished = answer.partition("<think>")
+    return Written(thought + closer + _CALL_BLOCK.sub(take, answer) + opener + unfinished if tools else text, calls)
 
 
 def _json_block(block: str, tools: Tools) -> list[Call]:
@@ -116,7 +117,7 @@ def _in_channels(text: str, tools: Tools) -> Written:
     for message in filter(None, _CHANNEL_MESSAGE.split(text)):
         header, has_body, body = message.partition("<|message|>")
         body = _CONTROL_TOKEN.sub("", body)
-        if recipient := _RECIPIENT.search(header):
+        if tools and (recipient := _RECIPIENT.search(header)):
             calls += [(recipient[1], body)] if has_body else []
         elif "<|channel|>analysis" in header:
             thoughts.append(body)

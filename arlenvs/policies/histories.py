@@ -15,19 +15,23 @@ class Histories(Generic[T]):
     """Conversations, each with a value.
 
     Two messages are the same if their roles, texts, images and calls are. Call ids, reasoning, space around a text and
-    the spelling of arguments do not count, since clients change those.
+    the spelling of arguments do not count, since clients change those. Reasoning only decides between two conversations
+    that are otherwise the same.
     """
 
     def __init__(self) -> None:
         self._nodes: dict[tuple[int, Hashable], int] = {}  # by the node before it and a message; 0 is the start
-        self._values: dict[int, T] = {}
+        self._values: dict[int, dict[str, T]] = {}  # by the last message's reasoning
 
     def add(self, messages: Sequence[Message], value: T) -> None:
         """It takes the place of any earlier value for these messages."""
         node = 0
         for message in messages:
             node = self._nodes.setdefault((node, _key(message)), len(self._nodes) + 1)
-        self._values[node] = value
+        values = self._values.setdefault(node, {})
+        reasoning = _reasoning_in(messages[-1]) if messages else ""
+        values.pop(reasoning, None)  # so that the latest stands last
+        values[reasoning] = value
 
     def prefixes(self, messages: Sequence[Message]) -> Iterator[tuple[int, T]]:
         """The length and the value of each known conversation with which `messages` begin, shortest first."""
@@ -35,8 +39,14 @@ class Histories(Generic[T]):
         for length, message in enumerate(messages, 1):
             if not (node := self._nodes.get((node, _key(message)), 0)):
                 return
-            if node in self._values:
-                yield length, self._values[node]
+            if values := self._values.get(node):
+                latest = next(reversed(values.values()))
+                yield length, values.get(_reasoning_in(message), latest) if len(values) > 1 else latest
+
+
+def _reasoning_in(message: Message) -> str:
+    content = message["content"]
+    return message.get("reasoning_content") or (split_reasoning(content)[0] if isinstance(content, str) else "")
 
 
 def _key(message: Message) -> Hashable:

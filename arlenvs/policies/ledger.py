@@ -1,11 +1,11 @@
 """The ids behind an episode's conversations, and the rows that a trainer makes of them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from arlenvs.chat.messages import image_urls
-from arlenvs.core.types import Episode, Message, ModelCall, calls_of
+from arlenvs.core.types import Episode, Message, calls_of
 from arlenvs.errors import OptionError
 from arlenvs.policies.families import Tools
 from arlenvs.policies.histories import Histories
@@ -77,14 +77,9 @@ def token_rows(episode: Episode, *, merge: bool = True) -> list[TokenRow]:
     Raises:
         OptionError: A reply has no ids or log-probs.
     """
-    may_merge = merge and (episode.appends or bool(episode.model_calls))
-    return rows_of(calls_of(episode), episode, merge=may_merge)
-
-
-def rows_of(calls: Iterable[ModelCall], episode: Episode, *, merge: bool) -> list[TokenRow]:
-    """`token_rows`, for some of an episode's calls."""
+    may_merge = merge and (episode.appends or bool(episode.agent))
     rows: list[TokenRow] = []
-    for call in calls:
+    for call in calls_of(episode):
         prompt = call.reply.prompt_ids
         sampled = call.reply.token_ids
         if prompt is None or sampled is None or call.reply.logprobs is None:
@@ -92,7 +87,7 @@ def rows_of(calls: Iterable[ModelCall], episode: Episode, *, merge: bool) -> lis
                 f"Turn {call.turn} of {episode.task_id} has no token ids. "
                 "Play it with a TokenPolicy, and store a run with tokens=True."
             )
-        extended = (at for at, row in enumerate(rows if merge else ()) if prompt[: len(row.ids)] == row.ids)
+        extended = (at for at, row in enumerate(rows if may_merge else ()) if prompt[: len(row.ids)] == row.ids)
         at = max(extended, key=lambda at: len(rows[at].ids), default=len(rows))
         if at == len(rows):
             rows.append(TokenRow(ids=(), mask=(), logprobs=(), policy_versions=(), turns=range(call.turn, call.turn)))

@@ -24,6 +24,7 @@ _CACHED_PROMPTS = 4096
 # A call from which a template's form is known.
 _PROBE_TOOL = Tool("arlenvs_probe", "A probe.", "key").schema()
 _PROBE_CALL = ("arlenvs_probe", '{"key": "value"}')
+_REMEDY = "Use actions='tags', or give it a template with tools, such as chat_template=hermes."
 _THINK_TOKENS = 4  # at the end of a prompt, within which a template opens the reasoning
 
 
@@ -84,13 +85,16 @@ class ChatTokenizer:
         name = self.tokenizer.name_or_path
         if pictures and not self.sees_pictures:
             raise OptionError(f"{name} is not a vision model, so it cannot play with images=True.")
-        remedy = "Use actions='tags', or give it a template with tools, such as chat_template=hermes."
         if tools and not self._shows_tools:
-            raise OptionError(f"The chat template of {name} shows no tools, so it cannot call them natively. {remedy}")
+            raise OptionError(f"The chat template of {name} shows no tools, so it cannot call them natively. {_REMEDY}")
+
+    def _check_playing(self, tools: Tools, pictures: bool) -> None:
+        """`check`, for a model whose calls must be read too."""
+        self.check(tools, pictures)
         if tools and self._family is None:
             raise OptionError(
-                f"The chat template of {name} writes tool calls in a form that cannot be read. The known ones are "
-                f"those of Hermes and Qwen, Qwen3.5, Llama 3, GLM and gpt-oss. {remedy}"
+                f"The chat template of {self.tokenizer.name_or_path} writes tool calls in a form that cannot be read. "
+                f"The known ones are those of Hermes and Qwen, Qwen3.5, Llama 3, GLM and gpt-oss. {_REMEDY}"
             )
 
     def prompt(self, messages: Sequence[Message], tools: Tools = None) -> Ids:

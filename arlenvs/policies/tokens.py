@@ -82,13 +82,14 @@ class TokenPolicy(Policy):
             number = next(numbers)
             sampling = _DEFAULTS | sampling_for(query, protocol=chat.sampling, own=self._sampling)
             messages = _with_one_system_message(query.messages)
-            self._tokenizer.check(query.tools, bool(image_urls(messages)))
+            self._tokenizer._check_playing(query.tools, bool(image_urls(messages)))
             prompt, begun = self._prompt_for(query._replace(messages=messages), ledger)
             sampled = await self._sample(prompt.ids + begun, messages, sampling, seed=seed, number=number)
             tools = None if query.settings.get("tool_choice") == "none" else query.tools
             reply = self._tokenizer._read(prompt.ids, begun + sampled.token_ids, tools, number)
             reply = self._tokenizer._with_reasoning_apart(reply)
-            reply = replace(reply, text=before_stop(reply.text, query))
+            most_calls = 1 if query.settings.get("parallel_tool_calls") is False else None
+            reply = replace(reply, text=before_stop(reply.text, query), tool_calls=reply.tool_calls[:most_calls])
             ledger.enter([*messages, message_of(reply)], prompt._replace(ids=prompt.ids + begun + sampled.token_ids))
             return _with_tokens(reply, prompt.ids + begun, sampled)
 
@@ -104,7 +105,7 @@ class TokenPolicy(Policy):
             note += f" It must fit this schema: {json.dumps(schema, ensure_ascii=False)}"
         try:
             prompt = ledger.prompt(query.messages, query.tools, note)
-        except (TemplateError, TypeError, DataError) as error:
+        except (TemplateError, TypeError, DataError, RecursionError) as error:
             raise QueryError(f"The model's chat template cannot show these messages: {error}") from None
         choice = query.settings.get("tool_choice")
         if query.tools and (choice == "required" or isinstance(choice, dict)):
@@ -155,12 +156,12 @@ class OneRowPolicy(TokenPolicy):
 
 def check_chat(tokenizer: ChatTokenizer, chat: Chat) -> None:
     """Refuse a chat whose tools or images the model cannot be shown, also where only a reset will tell its tools."""
-    tokenizer.check(_tools_to_read(chat, None), chat.options.images)
+    tokenizer._check_playing(_tools_to_read(chat, None), chat.options.images)
 
 
 def _tools_to_read(chat: Chat, offered: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
     """A model may also call a tool in a turn that offers none."""
-    return offered or _ANY_TOOLS if chat.options.actions == "tools" else None
+    return (offered or _ANY_TOOLS) if chat.options.actions == "tools" else None
 
 
 def _up_to_last_reply(messages: list[Message]) -> list[Message]:

@@ -52,7 +52,8 @@ class Rollout:
         info: That of the last reset or step.
         stop_reason: Why the environment ended the episode, or None while it goes on.
         is_policys_turn: Whether the policy's code is running, so that an exception is the policy's own.
-        model_calls: Those of an agent, for the record.
+        agent: The name of the agent that drives it, if one does.
+        model_calls: That agent's.
     """
 
     def __init__(self, chat: Chat, task: Task, *, seed: int = 0, sample: int = 0, step: int = 0) -> None:
@@ -63,8 +64,8 @@ class Rollout:
         self.stop_reason: StopReason | None = None
         self.is_policys_turn = False
         self.info: Info = {}
+        self.agent: str | None = None
         self.model_calls: list[ModelCall] = []
-        self._is_driven = False
         self._branch: dict[str, int] | None = None
         # The record is kept here, since a policy may step and restore the chat to look ahead.
         self._reset = chat.memory.reset
@@ -88,7 +89,6 @@ class Rollout:
                 if self._branch is None:
                     self._see(*await self.chat.areset(**self._begin()))
                     if isinstance(policy, Driver):
-                        self._is_driven = True
                         self.info = self.chat.unwrapped.info | {"observation": self.info["observation"]}
                         return await policy._drive(self)
                 self.is_policys_turn = True
@@ -212,10 +212,11 @@ class Rollout:
             reset=dict(self._reset),
             observation=self.info.get("observation", ""),
             info={key: value for key, value in self.info.items() if key not in _CHAT_KEYS},
-            appends=self.chat.history == "all" and not self._is_driven,
-            tools=self._turns[0].tools if self._turns else None if self._is_driven else self.chat.tools,
+            appends=self.chat.history == "all" and not self.agent,
+            tools=self._turns[0].tools if self._turns else None if self.agent else self.chat.tools,
             error=error,
             branch=self._branch,
+            agent=self.agent,
             model_calls=list(self.model_calls),
         )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from arlenvs.core.env import Env
-from arlenvs.core.types import Episode, is_agents
+from arlenvs.core.types import Episode
 from arlenvs.errors import OptionError
 from arlenvs.runs.rebuild import recorded_specs
 from arlenvs.runs.run import Run, as_run
@@ -101,7 +101,7 @@ def _differences(env: Env[Any], episode: Episode) -> Iterator[_Difference]:
         if reward != turn.reward:
             yield _Difference("reward", played, turn.reward, reward)
     # An episode that outgrew the context, or that its agent left, stopped where the environment would have gone on.
-    early = "void" if episode.stop_reason == "void" and (is_agents(episode) or not episode.turns) else "context"
+    early = "void" if episode.stop_reason == "void" and episode.agent else "context"
     outcome = {"success": info["success"], "score": info["score"], "stop_reason": info.get("stop_reason", early)}
     claimed = {name: getattr(episode, name) for name in outcome}
     if tools_agree:  # metrics may count a tool's failures

@@ -77,7 +77,8 @@ class Run:
 
     def _with_images(self, episode: Episode) -> Episode:
         """Put each stored image back, so that a prompt is again exactly what the policy saw."""
-        contents = (message["content"] for turn in episode.turns for message in turn.messages)
+        prompts = [turn.messages for turn in episode.turns] + [call.messages for call in episode.model_calls]
+        contents = (message["content"] for messages in prompts for message in messages)
         for part in (part for content in contents if isinstance(content, list) for part in content):
             url = part.get("image_url", {}).get("url", "")
             if _STORED_IMAGE.fullmatch(url) and (self.path / url).is_file():

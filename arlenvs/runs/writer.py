@@ -98,8 +98,8 @@ class RunWriter:
                     "or use --policy hf, a TokenPolicy, or an endpoint of vLLM or SGLang."
                 )
         record["error"] = episode.error and without_secrets(episode.error)  # a policy's own may name its server
-        for turn in record["turns"]:
-            turn["messages"] = [self._with_image_files(message) for message in turn["messages"]]
+        for each in (*record["turns"], *record.get("model_calls", ())):
+            each["messages"] = [self._with_image_files(message) for message in each["messages"]]
         return record
 
     def _with_image_files(self, message: Message) -> Message:
@@ -111,7 +111,10 @@ class RunWriter:
         url = part.get("image_url", {}).get("url", "")
         if not url.startswith(PNG_URL):
             return part
-        png = base64.b64decode(url.removeprefix(PNG_URL))
+        try:
+            png = base64.b64decode(url.removeprefix(PNG_URL), validate=True)
+        except ValueError:  # an agent may send anything
+            return part
         name = f"images/{hashlib.sha256(png).hexdigest()[:32]}.png"
         if not (self.folder / name).exists():
             (self.folder / "images").mkdir(exist_ok=True)

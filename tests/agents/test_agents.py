@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from typing import Literal
 
+import numpy as np
 import openai
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from gymnasium.error import ResetNeeded
 
 import arlenvs
 from arlenvs import Agent, Reply, Usage
+from arlenvs.chat.messages import data_url
 
 import own_agents
 from own_agents import asking, user
@@ -88,12 +90,13 @@ def test_a_task_has_bare_commands_typed_tools_and_no_hidden_state():
     assert ([turn.command for turn in episode.turns], episode.stop_reason) == (["up", "left"], "max_turns")
 
 
-@pytest.mark.parametrize(("returned", "commands"), [("up", ["up"]), (None, []), (3, [])])
+@pytest.mark.parametrize(("returned", "commands"), [("up", ["up"]), (None, []), (3, ["3"]), (True, [])])
 def test_an_agent_that_stops_early_leaves_a_void_episode(returned, commands):
     run = run_of(lambda task: returned)
     (episode,) = run.episodes()
     assert ([turn.command for turn in episode.turns], episode.stop_reason, episode.success) == (commands, "void", False)
     assert arlenvs.replay(run)["confirmed"]
+    assert "never called its model" in run.summary()["warnings"][0]
 
 
 def test_an_async_agent_may_block_on_the_gateway_and_on_its_environment():
@@ -128,7 +131,16 @@ async def scratchpad(task):
         await task.astep((await ask(user(text)))["content"])
 
 
-@pytest.mark.parametrize("agent", [own_agents.appending, own_agents.delegating, scratchpad])
+async def counting_down(task):
+    ask = asking(task)
+    history = []
+    while not task.done:
+        history.append(user(task.observation))
+        history.append(await ask({"role": "system", "content": f"Turn {task.info['turn']}."}, *history))
+        await task.astep("wait")
+
+
+@pytest.mark.parametrize("agent", [own_agents.appending, own_agents.delegating, scratchpad, counting_down])
 def test_a_growing_history_is_stored_once(agent):
     sizes = []
     for turns in (20, 40):
@@ -137,6 +149,19 @@ def test_a_growing_history_is_stored_once(agent):
         sizes.append((run.path / "episodes.jsonl").stat().st_size)
         assert sorted(map(str, asked)) == sorted(str(call.messages) for call in next(run.episodes()).model_calls)
     assert sizes[1] < 2.1 * sizes[0]
+
+
+def test_an_agents_picture_is_stored_once_and_exported_as_an_image(tmp_path):
+    url = data_url(np.zeros((2, 2, 3), np.uint8))
+
+    async def agent(task):
+        await asking(task)(user([{"type": "image_url", "image_url": {"url": url}}]))
+
+    run = run_of(agent, split="train")
+    assert url not in (run.path / "episodes.jsonl").read_text()
+    arlenvs.export(run, tmp_path / "sft.jsonl", format="sft")
+    (row,) = read_jsonl(tmp_path / "sft.jsonl")
+    assert (row["images"], row["prompt"][0]["content"]) == ([url], [{"type": "image"}])
 
 
 def test_a_run_resumes_only_with_the_same_agent(tmp_path):
@@ -267,6 +292,8 @@ def test_a_broken_environment_is_never_scored_although_the_agent_swallows_it():
         ({"agent": "own_agents:__doc__"}, "is no agent"),
         ({"agent": None, "command": "KEY=secret no-such-program"}, "no program KEY on PATH"),
         ({"agent": None, "command": "python 'open"}, "every quote"),
+        ({"agent": lambda task: (yield)}, "is no agent"),
+        ({"agent": crash, "idle_seconds": float("nan")}, "idle_seconds"),
         ({"agent": crash, "max_calls": 0}, "max_calls"),
     ],
 )
@@ -304,7 +331,7 @@ def test_a_program_acts_over_mcp_and_never_has_the_real_key(server, tmp_path, mo
 
 
 def test_a_program_that_fails_at_once_shows_its_last_words():
-    with pytest.raises(Exception, match=r"(?s)exit code 1.*No module named 'absent'"):
+    with pytest.raises(arlenvs.OptionError, match=r"(?s)exit code 1.*No module named 'absent'"):
         run_of(None, limits={"command": [sys.executable, "-c", "import absent"]})
 
 

@@ -95,6 +95,17 @@ def test_ids_are_reused_when_the_client_spells_a_call_again(tokenizer):
     assert len(token_rows(episode)) == 1
 
 
+def test_a_continuation_has_the_reasoning_of_the_sample_that_it_continues(tokenizer):
+    def agent(task):
+        api = openai.OpenAI(base_url=task.base_url, api_key=task.api_key).chat.completions
+        first, _ = api.create(model="m", messages=[user("Go.")], n=2).choices
+        api.create(model="m", messages=[user("Go."), first.message, user("On.")])
+
+    sampler = Script(tokenizer, "<think>AAA</think>up<|im_end|>", "<think>BBB</think>up<|im_end|>")
+    last = played(agent, tokenizer, sampler).model_calls[-1]
+    assert (last.parent, "AAA" in tokenizer.decode(last.reply.prompt_ids)) == (0, True)
+
+
 def asks_once(**asked):
     def agent(task):
         client = openai.OpenAI(base_url=task.base_url, api_key=task.api_key)
@@ -135,6 +146,8 @@ def test_a_forced_call_is_begun_for_the_model_and_only_the_rest_is_trained(famil
             '{"a": 1}',
             0,
         ),
+        ({"tools": [MOVE], "parallel_tool_calls": False}, hermes_call("move") * 2, "", 1),
+        ({"tools": [MOVE]}, f"<think>Maybe {hermes_call('move')}", "", 0),
         ({"stop": ["Observation:"]}, "Look.Observation:", "Look.", 0),
         (
             {"messages": [{"role": "system", "content": "A."}, user("B."), {"role": "system", "content": "C."}]},

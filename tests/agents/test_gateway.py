@@ -124,6 +124,7 @@ def test_every_api_gives_the_same_record(agent, streams):
         "Let me see.",
         {"amount": 10},
     )
+    assert calling["reasoning_content"] == "A tool does that."
     assert result == {"role": "tool", "tool_call_id": call["id"], "content": "9.0"}
     assert [(each.turn, each.parent, each.tools) for each in (first, second)] == [(0, None, OFFERED), (1, 0, OFFERED)]
     assert episode.prompt(1) == second.messages
@@ -173,6 +174,7 @@ def test_the_models_own_settings_go_over_the_agents_and_no_limit_is_raised(serve
             "n": 2,
             "tool_choice": "required",
         }
+        asked["extra_body"] = {"chat_template_kwargs": {"enable_thinking": False}}
         answer = clients(task)[0].chat.completions.create(
             model="m", messages=[{"role": "user", "content": "?"}], tools=OFFERED, **asked
         )
@@ -180,6 +182,7 @@ def test_the_models_own_settings_go_over_the_agents_and_no_limit_is_raised(serve
 
     episode = play(agent, Endpoint("m", server.url, temperature=0, max_tokens=50))
     sent = server.requests[0]["body"]
+    assert sent["chat_template_kwargs"] == {"enable_thinking": False}
     assert [sent[key] for key in ("temperature", "top_p", "max_tokens", "tool_choice")] == [0, 0.5, 7, "required"]
     assert (episode.error, [call.settings["temperature"] for call in episode.model_calls]) == (None, [2, 2])
 
@@ -231,6 +234,17 @@ def test_a_providers_fault_reaches_the_agent_in_its_form_and_is_never_scored(ser
         False,
         False,
     ]
+
+
+def test_an_outage_that_outlasts_the_agents_patience_is_still_not_scored(server):
+    server.script(completion("9"), (503, {"error": {"message": "Overloaded."}}, {"retry-after": 2}))
+
+    def agent(task):
+        hello(clients(task)[0])
+        hello(clients(task, timeout=0.5, max_retries=0)[0])
+
+    episode = play(agent, Endpoint("m", server.url, retries=1))
+    assert (episode.stop_reason, "Overloaded" in episode.error) == ("error", True)
 
 
 def test_a_wrong_key_at_the_provider_stops_the_run_although_the_agent_swallows_it(server):

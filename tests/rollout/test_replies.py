@@ -88,6 +88,8 @@ def test_a_box_in_code_that_does_not_run_is_no_answer(math):
         "**Final answer:** $42$",
         "Final Answer: The farmer has 42 sheep in all.",
         "#### 42",
+        "The answer is 42. Skyler has 42 white hats.",
+        "So, she has 42.",
         "So, the company receives $42 for two weeks.",
     ],
 )
@@ -106,6 +108,7 @@ def test_an_answer_that_lacks_only_its_form_is_played_unless_it_was_cut_short(ma
         r"\boxed 42!",
         "The answer is not 42.",
         "The answer is 41 or 42.",
+        "The answer is 42. Skyler has 41 white hats.",
         "The answer is 42 apples and 3 pears.",
     ],
 )

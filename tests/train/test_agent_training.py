@@ -9,6 +9,7 @@ import pytest
 
 import arlenvs
 from arlenvs import Episode, ModelCall, Reply, Turn
+from arlenvs.rewards.base import with_parts
 from arlenvs.rollout.tokens import ChatTokenizer, TokenPolicy
 from arlenvs.rollout.tokens.hf import TransformersSampler
 from arlenvs_train import check, train
@@ -32,8 +33,9 @@ def test_an_agent_that_asks_as_our_loop_does_learns_the_same(small, tmp_path):
     for ours, agents in zip(*(steps_of(tmp_path / name) for name in ("ours", "agent")), strict=True):
         keys = [key for key in ours if key.startswith(("train/", "loss/", "rows/", "validation/", "update/grad"))]
         assert {key: agents[key] for key in keys} == pytest.approx({key: ours[key] for key in keys}, abs=1e-4)
-    with pytest.raises(arlenvs.DataError, match="agent"):
-        train(recipe, tmp_path / "agent", {"agent": "own_agents:appending", "steps": 3})
+    for name in ("ours", "agent"):
+        with pytest.raises(arlenvs.DataError, match="agent was"):
+            train(recipe, tmp_path / name, {"agent": "own_agents:appending", "steps": 3})
 
 
 @pytest.mark.parametrize("method", ["grpo", "sampo", "empg", "cispo_sm"])
@@ -72,14 +74,16 @@ def episode(rewards, calls_at, stop_reason):
     reply = Reply(prompt_ids=(1,), token_ids=(2,), logprobs=(0.0,))
     info = {} if stop_reason == "void" else {"stop_reason": stop_reason}
     calls = [ModelCall([], reply, turn) for turn in calls_at]
-    return Episode("e", "t", 0, False, 0.0, stop_reason, turns, info=info, model_calls=calls)
+    return Episode("e", "t", 0, False, 0.0, stop_reason, turns, info=info, agent="a", model_calls=calls)
 
 
 def test_leaving_an_episode_is_no_way_out_of_a_loss():
     group = [episode([-1, -1, -1], [0], "max_turns"), episode([-1], [0], "void"), episode([], [0], "void")]
+    group[0] = with_parts(group[0], {"invalid": "turn"}, {"invalid": [0, -1, 0]})
     for switches in (Switches(), Switches(advantage="gigpo")):
-        rows = batch_of([group], switches).rows
-        assert (rows.score().tolist(), rows.mask.all()) == ([-3, -3, -3], True)
+        for groups in ([group], [group[:1], group[1:]]):
+            rows = batch_of(groups, switches).rows
+            assert (rows.score().tolist(), rows.mask.all()) == ([-4, -4, -4], True)
 
 
 def test_a_turn_without_a_call_counts_for_the_calls_before_it():

@@ -95,6 +95,8 @@ def answer_in_sentence(text: str) -> str | None:
         return None
     answer = text.strip(" *.:")
     numbers = _NUMBER.findall(answer)
+    if len(set(numbers)) == 1 and answer.lstrip("\\$").startswith(f"{numbers[0]}. "):  # and then says it again
+        return str(numbers[0])
     is_sentence = len(_WORD.findall(answer)) > 2 or _SHORT_CLAUSE.match(answer)
     return (numbers[0] if len(numbers) == 1 else None) if is_sentence else answer
 

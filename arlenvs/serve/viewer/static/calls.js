@@ -23,11 +23,11 @@ function placesOf(calls) {
 function promptOf(calls, index) {
   const { kept, messages } = calls[index];
   if (!kept) return messages;
-  const [base, whole, chars] = kept;
-  const earlier = promptOf(calls, base);
-  const [first, ...rest] = messages;
-  const start = chars > 0 && Array.from(earlier[whole].content).slice(0, chars).join("");
-  return [...earlier.slice(0, whole), ...(start ? [{ ...first, content: start + first.content }, ...rest] : messages)];
+  const [base, start, whole, chars] = kept;
+  const earlier = promptOf(calls, base).slice(start);
+  const rest = messages.slice(start);
+  if (chars > 0) rest[0] = { ...rest[0], content: [...earlier[whole].content].slice(0, chars).join("") + rest[0].content };
+  return [...messages.slice(0, start), ...earlier.slice(0, whole), ...rest];
 }
 
 function origin({ parent }, { branch, begins }) {

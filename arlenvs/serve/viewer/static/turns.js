@@ -60,7 +60,7 @@ function replied(turn) {
 export function turnCard(episode, index, href, ...flags) {
   const turn = episode.turns[index];
   const { usage } = turn.reply;
-  const isAgents = turn.messages.length === 0; // its model's calls have cards of their own
+  const isAgents = Boolean(episode.agent); // its model's calls have cards of their own
   const about = [turn.player, !isAgents && duration(turn.policy_seconds), usage && `${count(usage.completion_tokens)} tokens`];
   return h(
     "article.card.turn",
