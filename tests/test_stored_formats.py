@@ -1,6 +1,7 @@
 """What earlier releases stored must open in this one. Fixtures are added, never made again."""
 
 import base64
+import dataclasses
 import hashlib
 import json
 import pickle
@@ -16,7 +17,7 @@ import user_code
 import arlenvs
 from arlenvs.retrieval import open_retriever
 
-from support import FIRST_ENVS, ROOT, as_first_released, classic_by_default, cli, completion, read_jsonl, serving
+from support import FIRST_ENVS, ROOT, as_first_released, classic_by_default, cli, completion, read_jsonl, serving, wins
 
 FIXTURES = ROOT / "tests/fixtures"
 RUNS = FIXTURES / "runs-format-1"
@@ -408,3 +409,17 @@ def test_a_format_1_study_keeps_its_cells_and_takes_another_seed(staged):
     assert compare("study.yaml", "study", ["grpo", "gspo"], 2, only="gspo:1") is None
     assert read_json("study/gspo/seed-1/result.json")["steps"] == 1
     assert stamps("study", "model.safetensors").items() > finished.items()
+
+
+def test_a_format_1_run_of_an_agent_has_its_calls_with_their_tokens(enter):
+    enter("agent-run-format-1")
+    (episode,) = arlenvs.Run("run").episodes()
+    assert_holds(as_json(list(map(dataclasses.asdict, episode.model_calls))), read_jsonl("calls.jsonl"))
+    assert arlenvs.replay("run")["confirmed"]
+
+
+@pytest.mark.parametrize("stored", read_jsonl(FIXTURES / "tool-snapshots-format-1.jsonl"))
+def test_a_format_1_snapshot_of_tools_goes_on_to_its_win(stored):
+    env = gym.make(stored["snapshot"]["env"], data="builtin", split="all").unwrapped
+    env.restore(stored["snapshot"])
+    assert wins(env, stored["rest"])
