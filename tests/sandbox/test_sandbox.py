@@ -171,7 +171,12 @@ def test_paths_must_stay_in_the_scratch_folder(sandbox):
 
 
 def workers_of(process):
-    return [child for child in process.children() if "-S" in child.cmdline()]
+    workers = []
+    for child in process.children():
+        with suppress(psutil.NoSuchProcess):
+            if "-S" in child.cmdline():
+                workers.append(child)
+    return workers
 
 
 def test_a_worker_that_dies_in_a_call_is_replaced():
