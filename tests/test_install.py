@@ -13,11 +13,12 @@ from pathlib import Path
 import pytest
 
 from docker_daemon import docker_client  # noqa: F401
-from support import ROOT
+from support import ENVS, ROOT
 
 pytestmark = pytest.mark.slow
 
 UV = Path(sys.executable).with_name("uv")
+TIME_SERVER = Path(sys.executable).with_name("mcp-server-time")
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 WINS = "arlenvs eval {} --data builtin --policy expert --tasks 2 --json | grep '\"complete\": true'"
 USES = {
@@ -29,6 +30,9 @@ USES = {
     "docker": WINS.format("math -o sandbox=docker"),
     "dense": """arlenvs index data/search/corpus.jsonl --kind hybrid --encoder intfloat/e5-small-v2 --out index
         arlenvs eval search --data data/search -o retriever=index --policy random""",
+    "mcp": f"""printf 'question,answer\\nWhat time is it?,noon\\n' >questions.csv
+        arlenvs eval tools --data questions.csv -o "tools=mcp:{TIME_SERVER}" --policy random""",
+    "reasoning": "arlenvs eval tools --data reasoning-gym:basic_arithmetic --tasks 2 --policy random",
     "ray": WINS.format("sokoban --workers 1"),
     "train": """arlenvs-train compare tiny-sokoban stages.0.sft.expert_tasks=20 stages.0.sft.steps=2 steps=1 groups=2 \
         mini_batch_rows=null validation=null test.tasks=2 lora=true --seeds 1 --out study
@@ -79,7 +83,7 @@ def test_the_core_install_plays_everything_and_names_what_it_lacks(wheel, folder
         run(folder, "venv/bin/arlenvs", "eval", "all", "--policy", "expert", "--tasks", "50", "--json")
     )
     assert summary["complete"]
-    assert [env["success"]["mean"] > 0.9 for env in summary["environments"].values()] == [True] * 5
+    assert [env["success"]["mean"] > 0.9 for env in summary["environments"].values()] == [True] * len(ENVS)
     assert "arlarena" in run(folder, "venv/bin/arlenvs", "list")
     assert "evaluate(" in run(folder, "venv/bin/python", "-c", "from arlenvs import *; import arlenvs; help(arlenvs)")
     for extra, command in {

@@ -10,13 +10,13 @@ from openenv.core.generic_client import GenericEnvClient
 
 import arlenvs
 
-from support import ENVS, expert_replies, serving
+from support import ENVS, serving
 
 
 @pytest.mark.parametrize("name", ENVS)
 def test_the_client_wins(name):
     local = arlenvs.task_pool(name, options={"data": "builtin"}).chat
-    commands = [local.prompt.parse(reply).command for reply in expert_replies(name)[1]]
+    commands = [turn.command for turn in asyncio.run(arlenvs.run_episode(local, "expert", 0)).turns]
     env = gym.make(local.unwrapped.id, data="builtin")
     with serving("env", name, "--data", "builtin") as url, GenericEnvClient(base_url=url).sync() as client:
         assert client.reset(task=0, episode_id="mine").observation["text"] == env.reset(options={"task": 0})[0]

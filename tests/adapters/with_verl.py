@@ -49,7 +49,8 @@ class StandIn:
 def played(name, model, folder, server, entry=None, response_length=7000, keep_rows=False):
     """A group of two on the first task."""
     cli("tasks", name, "--data", "builtin", "--format", "verl", "--out", folder / "rows.parquet", "--overwrite")
-    (folder / "loop.yaml").write_text(yaml.safe_dump([yaml.safe_load(CONFIG.read_text())[0] | (entry or {})]))
+    entry = {"chat": {"actions": "tags"}} | (entry or {})  # the model's template shows no tools
+    (folder / "loop.yaml").write_text(yaml.safe_dump([yaml.safe_load(CONFIG.read_text())[0] | entry]))
     rollout = {
         "name": "vllm",
         "agent.agent_loop_config_path": folder / "loop.yaml",

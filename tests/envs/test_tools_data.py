@@ -253,6 +253,6 @@ def test_every_generator_is_won_by_its_own_answer_and_not_by_nonsense():
         assert reward(env, "I have no idea.") < 1, name
         plan = env.solve()
         outcomes[name] = plan and wins(env, plan)
-    print(len(outcomes), [name for name, is_won in outcomes.items() if not is_won])
     assert len(outcomes) >= 100
-    assert sum(map(bool, outcomes.values())) >= 95
+    without_a_gold = ["boxnet", "graph_color", "propositional_logic", "rubiks_cube", "rush_hour"]
+    assert [name for name, is_won in outcomes.items() if not is_won] == without_a_gold

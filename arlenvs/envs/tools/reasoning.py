@@ -52,8 +52,18 @@ random.seed(seed + index)
 numpy.random.seed(seed + index)
 entry = dataset[index]
 tell(question=entry["question"], answer=entry["answer"])
+
+def accepts_nonsense():
+    try:
+        return dataset.score_answer("No such answer.", entry) >= 1
+    except Exception:
+        return False
+
 if answer is not None:
-    tell(score=dataset.score_answer(answer, entry))
+    score = dataset.score_answer(answer, entry)
+    if score >= 1 and accepts_nonsense():
+        score = float(answer.lower().rstrip(".") == str(entry["answer"]).lower())
+    tell(score=score)
 """
 
 
