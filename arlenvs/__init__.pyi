@@ -45,5 +45,10 @@ from .runs.evaluate import collect as collect, evaluate as evaluate
 from .runs.replay import replay as replay
 from .runs.run import Run as Run
 from .runs.score import score as score
+from .workspaces.interface import (
+    CommandResult as CommandResult,
+    Workspace as Workspace,
+    WorkspaceLimits as WorkspaceLimits,
+)
 
 __version__: str

@@ -21,6 +21,7 @@ _COMMANDS: dict[str, Any] = {
     "collect": runs.collect,
     "export": data.export,
     "tasks": data.tasks,
+    "bugs": data.bugs,
     "branch": runs.branch,
     "replay": report.replay,
     "score": runs.score,

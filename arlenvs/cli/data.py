@@ -1,6 +1,8 @@
-"""The commands that fetch or write data: `data`, `index`, `tasks` and `export`."""
+"""The commands that fetch or write data: `data`, `index`, `tasks`, `bugs` and `export`."""
 
+import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +17,7 @@ from arlenvs.errors import OptionError
 _RANGE = re.compile(r"(\d*\.?\d+)\s*(?:[:,-]|\.\.)\s*(\d*\.?\d+)")
 
 
-app = Typer(no_args_is_help=True, help="List and download the catalogue's data sets.")
+app = Typer(no_args_is_help=True, help="List and download the catalogue's data sets, and prepare Code's.")
 
 
 @app.command("list")
@@ -32,18 +34,52 @@ def list_command(as_json: AsJson = False) -> None:
 
 @app.command("get")
 def get_command(
-    names: Annotated[list[str], Argument(metavar="NAME...", help="Names from 'arlenvs data list'.")],
+    names: Annotated[
+        list[str], Argument(metavar="NAME...", help="Names from 'arlenvs data list', or paths of Code's tasks.")
+    ],
+    option: EnvOptions = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download data sets into the cache (ARLENVS_HOME), and print their folders."""
-    datasets = [catalogue.named(name) for name in names]
-    for dataset in datasets:
-        folder = dataset.fetch(asked=True)
-        if not as_json:
-            say(f"{dataset.name}: {dataset.credit}", "dim")
-            show(folder)
+    """Download data sets into the cache (ARLENVS_HOME), and print their folders. Code's tasks are built and tried."""
+    known = {name for dataset in catalogue.CATALOGUE for name in (dataset.name, dataset.alias)}
+    paths = {name for name in names if name.lower() not in known and os.path.exists(name)}  # noqa: PTH110
+    datasets = {name: None if name in paths else catalogue.named(name) for name in names}
+    if option and any(dataset and dataset.env != "code" for dataset in datasets.values()):
+        raise OptionError("-o goes with Code's tasks, since only they are built.")
+    described = []
+    for name, dataset in datasets.items():
+        if dataset:
+            folder = dataset.fetch(asked=True)
+            if not as_json:
+                say(f"{dataset.name}: {dataset.credit}", "dim")
+                show(folder)
+        about = _describe(dataset) if dataset else {"name": name, "env": "code"}
+        if about["env"] == "code":
+            about |= _prepare(str(about["name"]), env_options(option, None, None), is_quiet=as_json)
+        described.append(about)
     if as_json:
-        show_json([_describe(dataset) for dataset in datasets])
+        show_json(described)
+
+
+@app.command("clear")
+def clear_command() -> None:
+    """Remove Code's built workspaces from the cache, except those in use. Downloads stay."""
+    from arlenvs.envs.code.preparing import clear
+
+    show(f"Freed {clear() / 1e6:,.0f} MB.")
+
+
+def _prepare(data: str, options: dict[str, Any], *, is_quiet: bool) -> dict[str, object]:
+    from arlenvs.envs.code.preparing import prepare
+
+    count, refusals = prepare(data, options)
+    if not is_quiet:
+        for refusal in refusals:
+            say(f"{refusal.task_id}: {refusal.message}", "dim")
+        show(f"Admitted {count - len(refusals):,} of {count:,} tasks.")
+        for reason, times in Counter(refusal.reason for refusal in refusals).items():
+            show(f"{times:>9,} {reason}")
+    return {"tasks": count, "admitted": count - len(refusals), "refused": [each._asdict() for each in refusals]}
 
 
 def _describe(dataset: catalogue.Dataset) -> dict[str, object]:
@@ -94,10 +130,29 @@ def tasks(
     show(f"Wrote {arlenvs.write_tasks(name, out, options=options, overwrite=overwrite, **choices):,} tasks to {out}")
 
 
+def bugs(
+    source: Annotated[Path, Argument(help="A Python project that has tests: a folder or an archive.")],
+    out: Annotated[Path, Option(help="A .jsonl file. An archive of the project is written beside it.")],
+    tasks: Annotated[int, Option(help="Stop at this many.")] = 1000,
+    seed: Annotated[int, Option(help="It chooses the order in which faults are tried.")] = 0,
+    python: Annotated[str | None, Option(help="A version such as 3.9; this Python's if unset.")] = None,
+    pip: Annotated[list[str] | None, Option(help="A package that the tests need. Repeat it for more.")] = None,
+    test: Annotated[str | None, Option(help="A command of pytest or of 'unittest -v'; pytest if unset.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make tasks for Code by injecting faults into a project, and keeping those that break some of its tests."""
+    from arlenvs.envs.code.bugs import make_bugs
+
+    made = make_bugs(source, out, tasks=tasks, seed=seed, python=python, pip=pip or (), test=test, overwrite=overwrite)
+    for reason, count in made.dropped.items():
+        show(f"{count:>9,} faults {reason}", "dim")
+    show(f"Wrote {made.tasks:,} tasks to {out}")
+
+
 def export(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")],
     out: Annotated[Path, Option(help="A .jsonl or .parquet file.")],
-    format: Annotated[str, Option(help="sft, preference or steps.")] = "sft",
+    format: Annotated[str, Option(help="sft, preference, steps, or swebench for Code's patches.")] = "sft",
     success: Annotated[bool, Option("--success", help="Only won episodes.")] = False,
     min_score: Annotated[float | None, Option(help="Only episodes with at least this score.")] = None,
     best: Annotated[int | None, Option(metavar="N", help="Only the best N episodes of each task.")] = None,
@@ -123,4 +178,5 @@ def export(
         return
     for stage, count in result["left"].items():
         show(f"{count:>9,} {stage}", "dim")
-    show("Wrote {rows:,} rows to {file}, and the data card {card}".format(**result))
+    card = f", and the data card {result['card']}" if result["card"] else ""
+    show(f"Wrote {result['rows']:,} rows to {result['file']}{card}")

@@ -84,6 +84,8 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     calls_tools: ClassVar[bool] = False
     # Raised whenever a correction changes which answers are right, so that a report can say when a run mixes two.
     grader_version: ClassVar[int] = 1
+    # Whether `eval all` plays it.
+    _is_in_all: ClassVar[bool] = True
 
     # Keys that join every info, for a prompt that must know how the environment was set up.
     fixed_info: Mapping[str, Any] = {}

@@ -321,3 +321,34 @@ bfcl:
   source: pip:bfcl-eval==2026.3.23
   files:
     bfcl_eval-2026.3.23-py3-none-any.whl: {sha256: 3bb6dfa5f0c68ad403c9ec50b00db2bb3b4cc9b38ab1ff33f48fe30d853d3a0a}
+
+# Code
+
+swe-bench-lite:
+  env: code
+  about: 300 issues of 12 Python repositories
+  credit: SWE-bench (Jimenez et al., 2024), MIT; each patch is under its project's licence
+  source: https://huggingface.co/datasets/SWE-bench/SWE-bench_Lite/resolve/b0dde1093fe417d83b7184254edf8199c1f0dff5
+  files:
+    dev.parquet: {path: data/dev-00000-of-00001.parquet}
+    test.parquet:
+      path: data/test-00000-of-00001.parquet
+      sha256: 438e281d80587aa7be470896ce410557002fde02d2ceee3e099331d308f62dd3
+
+swe-bench-verified:
+  env: code
+  about: 500 issues that people have checked
+  credit: SWE-bench (Jimenez et al., 2024) and OpenAI, MIT; each patch is under its project's licence
+  source: https://huggingface.co/datasets/SWE-bench/SWE-bench_Verified/resolve/91aa3ed51b709be6457e12d00300a6a596d4c6a3
+  files:
+    test.parquet:
+      path: data/test-00000-of-00001.parquet
+      sha256: 43ed5a3d1d98da36472c1ade65ddd2085d7b4ff694fcaf6a023a07c5c1f32f21
+
+swe-bench-recipes:
+  env: recipes
+  about: how each repository of SWE-bench is built and tested, as the wheel of swebench 4.1.0
+  credit: SWE-bench (Jimenez et al., 2024), MIT
+  source: pip:swebench==4.1.0
+  files:
+    swebench-4.1.0-py3-none-any.whl: {sha256: 1243776f720047cc9e20a427f7a52b75c13a07abda6154fb60fe77f82ec8af57}

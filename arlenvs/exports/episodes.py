@@ -14,18 +14,19 @@ from arlenvs.datasets.catalogue import CORPUS, names_for
 from arlenvs.datasets.writing import check_target, write_table
 from arlenvs.errors import DataError, OptionError, unknown
 from arlenvs.exports.formats import preference_table, sft_table, steps_table
+from arlenvs.exports.predictions import write_predictions
 from arlenvs.exports.source import Filters, Layout, TurnSource
 from arlenvs.runs.manifest import EnvRecord
 from arlenvs.runs.run import Run, as_run
 
-_FORMATS = ("sft", "preference", "steps")
+_FORMATS = ("sft", "preference", "steps", "swebench")
 _TEST_WARNING = "**It holds test tasks.** Do not report on them after training on it.\n"
 
 
 def export(
     runs: Run | str | Path | Sequence[Run | str | Path],
     out: str | Path,
-    format: Literal["sft", "preference", "steps"] = "sft",
+    format: Literal["sft", "preference", "steps", "swebench"] = "sft",
     *,
     messages: bool = False,
     by: Literal["score", "return"] = "score",
@@ -38,7 +39,8 @@ def export(
 
     The filters are `success`, `min_score`, `best`, `valid_format` and `unique`. `messages` gives `sft` one
     column for the whole conversation. `by` is the outcome that `preference` compares. `options` go to the
-    environments, which `steps` builds again.
+    environments, which `steps` builds again. `swebench` writes Code's patches for that benchmark's own harness, and
+    takes no filters and writes no card.
     """
     if format not in _FORMATS:
         raise OptionError(unknown("format", format, _FORMATS))
@@ -47,7 +49,12 @@ def export(
     if (messages and format != "sft") or (by != "score" and format != "preference"):
         raise OptionError("--messages goes with --format sft, and --by with --format preference.")
     path = Path(out).expanduser()
-    opened = _opened(runs if isinstance(runs, list | tuple) else [runs], allow_test)
+    opened = _opened(runs if isinstance(runs, list | tuple) else [runs], allow_test or format == "swebench")
+    if format == "swebench":
+        if Filters.parse(filters, "export").model_dump(exclude_defaults=True):
+            raise OptionError("--format swebench takes no filters, since the harness must see every task.")
+        check_target(path, (".jsonl",), overwrite)
+        return write_predictions(opened, path, overwrite=overwrite)
     card_path = path.with_name(f"{path.name}.card.md")
     check_target(path, (".jsonl", ".parquet"), overwrite)
     check_target(card_path, (".md",), overwrite)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from arlenvs._support.files import dumps
@@ -17,7 +18,7 @@ from arlenvs.chat.departures import departures
 from arlenvs.chat.protocol import ChatOptions, Protocol
 from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core import registry
-from arlenvs.core.env import Env
+from arlenvs.core.env import Env, env_class
 from arlenvs.core.tasks import holds_test
 from arlenvs.core.types import Task
 from arlenvs.datasets.catalogue import names_for
@@ -123,7 +124,8 @@ def _with_all_spelt_out(names: Sequence[str | type], protocol: Protocol, run: Ma
             yield from (env_id for env_id in registry.registered() if env_id in run.environments)
         else:
             newest = (registry.resolve(registry.short_name(env_id)) for env_id in registry.registered())
-            yield from filter(protocol.covers, newest)
+            covered = filter(protocol.covers, newest)
+            yield from (env_id for env_id in covered if env_class(gym.spec(env_id))._is_in_all)
 
 
 def _like_the_others(source: EnvSource, protocol: Protocol) -> dict[str, str]:

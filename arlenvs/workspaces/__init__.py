@@ -1,0 +1,1 @@
+"""Shells over a task's files, walled off from this machine."""
