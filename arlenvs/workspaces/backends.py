@@ -39,7 +39,7 @@ class Shell(ABC):
 
     @property
     def has_ended(self) -> bool:
-        """Whether a command that was stopped has taken the workspace with it. Its changes can still be read."""
+        """Whether it was killed, as it is with a command that is stopped. Its changes can still be read."""
         return False
 
     def close(self) -> None:

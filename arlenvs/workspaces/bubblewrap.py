@@ -62,14 +62,13 @@ def program() -> str:
     return found
 
 
-def command_line(layers: Sequence[Path], limits: WorkspaceLimits, *, keep_in: Path | None, info: int) -> list[str]:
+def command_line(layers: Sequence[Path], limits: WorkspaceLimits, *, keep_in: Path | None) -> list[str]:
     """What runs the program that is appended to it, as the first process of the workspace.
 
     Args:
         layers: The image's folders, from the bottom up.
         limits: Those on the disk and the network are kept here.
         keep_in: A folder with `upper` and `work`, which takes the place of the tmpfs.
-        info: A descriptor to which the process's id is written, as JSON.
     """
     outer = [program(), "--die-with-parent", "--dev-bind", "/", "/"]
     outer += ["--size", str(limits.disk_mb << 20), "--tmpfs", "/tmp"]
@@ -88,7 +87,7 @@ def command_line(layers: Sequence[Path], limits: WorkspaceLimits, *, keep_in: Pa
         return alias
 
     inner = [reachable(program()), "--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000"]
-    inner += ["--hostname", "workspace", "--die-with-parent", "--new-session", "--as-pid-1", "--info-fd", str(info)]
+    inner += ["--hostname", "workspace", "--die-with-parent", "--new-session", "--as-pid-1"]
     for layer in [reachable(layer) for layer in layers] or ["/tmp/empty"]:
         inner += ["--overlay-src", layer]
     inner += ["--overlay", UPPER, "/tmp/top/work", "/", "--proc", "/proc", "--dev", "/dev"]
@@ -104,6 +103,9 @@ def command_line(layers: Sequence[Path], limits: WorkspaceLimits, *, keep_in: Pa
         for path, inside in _online_files().items():
             inner += ["--ro-bind", reachable(Path(path).resolve()), inside]
     if os.geteuid() == 0:
+        # Bubblewrap cannot kill another user's process when we die, but the end of its namespace does. A new /proc
+        # can be mounted inside only while a whole one is in sight.
+        outer += ["--unshare-pid", "--proc", "/proc", "--bind", "/proc", "/tmp/in/proc"]
         outer += ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"]
     return outer + inner
 

@@ -53,16 +53,19 @@ def layers_of(image: Image) -> Iterator[list[Path]]:
     """
     name = str(bubblewrap.own_python())
     layers: list[Path] = []
+    built = 0
     with ExitStack() as held:
         for step in (_SYSTEM, *image.steps):
             name = fingerprint([name, step.script, step.source])
             layer = folder() / name
             try:
                 while not _hold(layer, held):
-                    _build(layer, step, below=layers, image=image)
+                    built += _build(layer, step, below=layers, image=image)
             except OSError as error:
                 raise BackendError(f"Cannot {step.purpose} in {layer}: {error}. ARLENVS_HOME moves it.") from None
             layers.append(layer / "upper")
+        if built:
+            _keep_bound(built)
         yield layers
 
 
@@ -105,10 +108,11 @@ def _mark_used(layer: Path) -> None:
         os.utime(layer / _MANIFEST, ns=(time.time_ns(),) * 2)
 
 
-def _build(layer: Path, step: BuildStep, *, below: list[Path], image: Image) -> None:
+def _build(layer: Path, step: BuildStep, *, below: list[Path], image: Image) -> int:
+    """Returns its size in bytes."""
     with locked(layer.parent, name=f".{layer.name}.lock", wait=True), logged_if_slow(f"Working to {step.purpose}"):
         if (layer / _MANIFEST).exists():  # another built it while this one waited
-            return
+            return 0
         _remove(layer)
         try:
             for part in (layer / "upper", layer / "work"):
@@ -128,10 +132,10 @@ def _build(layer: Path, step: BuildStep, *, below: list[Path], image: Image) -> 
             _remove(layer)
             raise
         write_json(layer / _MANIFEST, {"format": FORMAT, "purpose": step.purpose, "bytes": size})
-    _keep_bound(layer, size)
+    return size
 
 
-def _keep_bound(layer: Path, size: int) -> None:
+def _keep_bound(added: int) -> None:
     """Adding up every layer after each of many small ones would take longer than building them."""
     try:
         bound = float(os.environ.get(_BOUND_VARIABLE) or _BOUND_GB) * 1e9
@@ -139,12 +143,10 @@ def _keep_bound(layer: Path, size: int) -> None:
         bound = math.nan
     if not bound >= 0:
         raise OptionError(f"{_BOUND_VARIABLE} is a number of gigabytes, not {os.environ[_BOUND_VARIABLE]!r}.")
-    _bytes_until_trim[layer.parent] = _bytes_until_trim.get(layer.parent, 0) - size
-    if _bytes_until_trim[layer.parent] <= 0:
-        _bytes_until_trim[layer.parent] = bound / 100
-        with ExitStack() as held:
-            _hold(layer, held)
-            trim(bound)
+    _bytes_until_trim[folder()] = _bytes_until_trim.get(folder(), 0) - added
+    if _bytes_until_trim[folder()] <= 0:
+        _bytes_until_trim[folder()] = bound / 100
+        trim(bound)
 
 
 def _size_of(layer: Path) -> int:

@@ -1,11 +1,11 @@
 """A workspace on this machine: one shell inside bubblewrap, which starts each command and is watched meanwhile."""
 
-import json
 import os
 import selectors
 import signal
 import socket
 import subprocess
+import sys
 import time
 import weakref
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from arlenvs.errors import BackendError, FatalBackendError
 from arlenvs.net.client import allow_many_connections
@@ -65,7 +65,6 @@ class LocalShell:
         self._limits = limits
         self._held = ExitStack()
         self.close = weakref.finalize(self, _release, self._held, os.getpid())
-        self.has_ended = False
         try:
             self._start(layers, keep_in)
         except BaseException as error:
@@ -95,6 +94,12 @@ class LocalShell:
         """Raises `TooLargeError` if they are past the limit on disk."""
         return self._upper.changes()
 
+    @property
+    def has_ended(self) -> bool:
+        with selectors.PollSelector() as selector:
+            selector.register(self._first_process, selectors.EVENT_READ)
+            return bool(selector.select(0))
+
     def _start(self, layers: Sequence[Path], keep_in: Path | None) -> None:
         limits = self._limits
         self._socket, theirs = socket.socketpair()
@@ -104,33 +109,26 @@ class LocalShell:
         self._held.callback(os.close, self._output)
         os.set_blocking(self._output, False)
         os.fchmod(printed, 0o666)  # so that another user can open it as /dev/stderr
-        told, info = os.pipe()
-        with os.fdopen(told, "rb") as first_process:
-            with theirs, os.fdopen(printed, "wb"), os.fdopen(info, "wb"):
-                command = bubblewrap.command_line(layers, limits, keep_in=keep_in, info=info)
-                processes = PROCESS_HEADROOM * limits.processes
-                sizes = (self._input.fileno(), processes, limits.memory_mb << 10, limits.disk_mb << 10)
-                self._process = (
-                    _launcher(os.getpid())
-                    .submit(
-                        subprocess.Popen,
-                        [*command, "/bin/bash", "-c", _SHELL, "shell", *map(str, sizes)],
-                        stdin=theirs.fileno(),
-                        stdout=theirs.fileno(),
-                        stderr=printed,
-                        pass_fds=(info, self._input.fileno()),
-                        env=bubblewrap.variables(limits),
-                        cwd="/",
-                        start_new_session=True,
-                    )
-                    .result()
-                )
-            self._held.callback(_end, self._process)
-            self._socket.settimeout(_START_SECONDS)
-            if not self._socket.recv(16):
-                self._process.wait()
-                raise _failure_to_start(os.read(self._output, 4096).decode(errors="replace").strip())
-            self._pid = json.load(first_process)["child-pid"]
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+        with theirs, os.fdopen(printed, "wb"):
+            command = bubblewrap.command_line(layers, limits, keep_in=keep_in)
+            processes = PROCESS_HEADROOM * limits.processes
+            arguments = (self._input.fileno(), processes, limits.memory_mb << 10, limits.disk_mb << 10)
+            self._process = _launch(
+                [*command, "/bin/bash", "-c", _SHELL, "shell", *map(str, arguments)],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=printed,
+                pass_fds=[self._input.fileno()],
+                env=bubblewrap.variables(limits),
+            )
+        self._held.callback(_end, self._process)
+        self._socket.settimeout(_START_SECONDS)
+        greeting, credentials, *_ = self._socket.recvmsg(16, 64)
+        if not greeting:
+            self._process.wait()
+            raise _failure_to_start(os.read(self._output, 4096).decode(errors="replace").strip())
+        self._pid = int.from_bytes(credentials[0][2][:4], sys.byteorder)
         # As long as it is open, the tmpfs outlives the processes.
         inner = Path(f"/proc/{self._pid}/stat").read_bytes().rpartition(b")")[2].split()[1].decode()
         upper = os.open(f"/proc/{inner}/root{bubblewrap.UPPER}", os.O_RDONLY)
@@ -181,7 +179,6 @@ class LocalShell:
         return "processes" if usage.threads > self._limits.processes else None
 
     def _kill(self) -> None:
-        self.has_ended = True
         with suppress(ProcessLookupError):
             signal.pidfd_send_signal(self._first_process, signal.SIGKILL)
         self._process.wait()  # which ends only after every process inside has
@@ -194,9 +191,13 @@ def _share_of_a_core(running: int) -> float:
     return min(max(share, _LEAST_SHARE), 1) if running else 1
 
 
+def _launch(command: list[str], **how: Any) -> "subprocess.Popen[bytes]":
+    """A workspace dies with the thread that started it, so one thread, which lasts, starts them all."""
+    return _launcher(os.getpid()).submit(subprocess.Popen, command, cwd="/", start_new_session=True, **how).result()
+
+
 @cache
 def _launcher(process: int) -> ThreadPoolExecutor:
-    """A workspace dies with the thread that started it, so one thread, which lasts, starts them all."""
     allow_many_connections()
     return ThreadPoolExecutor(1, thread_name_prefix="arlenvs-workspaces")
 

@@ -86,7 +86,7 @@ def test_pass_at_k(tmp_path):
 
     run = arlenvs.evaluate("code", model, data=data, options={"one_turn": True}, samples=4, out=tmp_path / "run")
     assert asked[0].endswith("in one Python code block.")
-    assert run.summary["environments"]["arlenvs/Code-v0"]["pass_at_k"]["2"] == pytest.approx(0.5)
+    assert run.summary()["environments"]["arlenvs/Code-v0"]["pass_at_k"]["2"] == pytest.approx(0.5)
 
 
 def test_a_task_whose_reference_fails_is_not_scored(tmp_path):
@@ -108,11 +108,11 @@ def test_tests_that_pass_objects_run_with_the_code(tmp_path):
         ("print(sum(map(int, input().split())))", 1),
         ("print(' ', float(sum(map(int, open(0).read().split()))), '\\n')", 1),
         (
-            "print(reduce(add, map(int, sys.stdin.buffer.read().split())), file=stdout); print(1, file=stderr); exit(1)",
+            "print(reduce(add, map(int, stdin.buffer.read().split()))); print(1, file=stderr); exit(1)",
             1,
         ),
         (
-            "import threading\ndef main(): print(eval(input().replace(' ', '+')))\nthreading.Thread(target=main).start()",
+            "from threading import *\ndef main(): print(eval(input().replace(' ', '+')))\nThread(target=main).start()",
             1,
         ),
         ("print(3)", 0),

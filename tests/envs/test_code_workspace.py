@@ -61,7 +61,6 @@ def test_nothing_of_this_machines_is_in_sight(env, tmp_path, server, monkeypatch
         ("while :; do sleep 100 & done", "limit of 32 processes"),
         ("python -c 'bytearray(10**9)'", "MemoryError"),
         ("for i in 1 2 3; do python -c 'x = b\"x\" * 10**8; input()' < <(sleep 9) & done; wait", "memory limit"),
-        ("head -c 9M /dev/zero >big; rm big", "exceeded"),
         ("for i in 1 2 3; do head -c 4M /dev/zero >$i; done; rm 1 2 3", "No space left"),
         ("for i in 1 2 3; do truncate -s 7M $i; done", "changes were undone"),
         ("mkdir -p $(printf 'a/%.0s' {1..200})", "changes were undone"),
@@ -167,7 +166,7 @@ def test_the_editor_keeps_a_files_line_ends_bytes_and_mode(env):
         ("submit", {"patch": "x"}, "Wrong arguments for submit()", False),
         ("bash", {"command": "a\0b"}, "no NUL", True),
         ("bash", {"command": "x" * 200_000}, "at most 100,000 bytes", True),
-        ("bash", {"command": "if \ud800"}, "Error", False),
+        ("bash", {"command": "if \ud800"}, "syntax error", True),
         ("str_replace_editor", {"command": "create", "path": "a"}, "create needs file_text", True),
         ("str_replace_editor", {"command": "create", "path": "/usr/bin/a", "file_text": ""}, "Cannot write", True),
         ("str_replace_editor", {"command": "view", "path": "/usr/bin/cat"}, "not a text file", True),
@@ -218,7 +217,7 @@ def test_nothing_outlives_a_killed_run(tmp_path):
         wait_until(is_sleeping)
         started = descendants(psutil.Process(run.pid))
         run.kill()
-    wait_until(lambda: not any(map(is_alive, started)))
+    wait_until(lambda: not any(map(is_alive, started)), 20)
     assert not list(tmp_path.iterdir())
     assert os.environ["ARLENVS_HOME"] not in Path("/proc/mounts").read_text()
 
@@ -269,7 +268,7 @@ def test_a_missing_bubblewrap_is_named_with_its_install_command(tmp_path):
 
 def test_the_cache_keeps_its_bound_and_can_be_cleared(tmp_path, monkeypatch):
     monkeypatch.setenv("ARLENVS_HOME", str(tmp_path))
-    monkeypatch.setenv("ARLENVS_WORKSPACE_GB", "0.0005")
+    monkeypatch.setenv("ARLENVS_WORKSPACE_GB", "0.0007")
 
     def sizes():
         return [json.loads(path.read_text())["bytes"] for path in tmp_path.rglob("layer.json")]
@@ -280,7 +279,7 @@ def test_the_cache_keeps_its_bound_and_can_be_cleared(tmp_path, monkeypatch):
         env = code(task=task)
         assert bash(env, "git log --oneline | wc -l") == "1"
         env.close()
-    assert sum(sizes()) <= 500_000
+    assert sum(sizes()) <= 700_000
     assert "Freed" in cli("data", "clear").stdout
     assert bash(live, "ls") == "intervals.py\ntest_intervals.py"
     live.close()

@@ -56,8 +56,10 @@ class TestRun(NamedTuple):
         """The last line about a test counts."""
         return dict(self.outcomes)
 
-    def ever(self, statuses: Collection[str]) -> set[str]:
-        return {name for name, status in self.outcomes if status in statuses}
+    @property
+    def doubtful(self) -> set[str]:
+        """The tests of which some line says anything but that they passed."""
+        return {name for name, status in self.outcomes if status != "PASSED"}
 
 
 class Repair(Problem):
@@ -125,18 +127,17 @@ class Repair(Problem):
 
         Args:
             run: An attempt's.
-            excused: Tests that the gold's own log shows as skipped, or as failed in some line before its last.
+            excused: Tests of which the gold's own log says something other than that they passed. For these the last
+                line counts, by the benchmark's rules. Any other must plainly pass, in every line about it.
         """
         statuses = run.statuses
-        failed = run.ever(logs.FAILING)
+        doubtful = run.doubtful
 
         def is_met(name: str, accepted: Collection[str]) -> bool:
             is_cut = name not in statuses and name.count("[") > name.count("]")
             names = [whole for whole in statuses if whole.startswith(name)] if is_cut else [name]
             return bool(names) and all(
-                statuses.get(each) in (accepted if each in excused else logs.PASSING)
-                and (each in excused or each not in failed)
-                for each in names
+                statuses.get(each) in accepted and (each in excused or each not in doubtful) for each in names
             )
 
         to_mend, to_keep = self.listed
@@ -205,20 +206,16 @@ class Repair(Problem):
         return not self.unmet(run, set(self._facts["excused"])) and (run.canary_failed or not self._facts["canary"])
 
     def _trial(self) -> dict[str, Any]:
-        reference = None
-        if self.gold:
-            reference = self.run_tests(self.gold.encode(errors="surrogateescape"), self.gold_flags)
-            if unmet := self.unmet(reference, reference.statuses):
-                raise self._refusal(admission.GOLD_FAILS, f"{len(unmet)} tests fail, such as {unmet[0]}.", reference)
+        gold = self.run_tests(self.gold.encode(errors="surrogateescape"), self.gold_flags) if self.gold else None
+        if gold and (unmet := self.unmet(gold, gold.doubtful)):
+            raise self._refusal(admission.GOLD_FAILS, f"Tests that fail: {len(unmet)}, such as {unmet[0]}.", gold)
         untouched = self.run_tests(b"")
-        if not self.unmet(untouched, untouched.statuses):
-            raise self._refusal(admission.NOTHING_PASSES, "Its tests pass without any change.", untouched)
-        if not (reference or untouched.outcomes):
+        if not (gold or untouched.outcomes):
             raise self._refusal(admission.NOT_BUILT, "No test was run.", untouched)
-        reference = reference or untouched._replace(
-            outcomes=[each for each in untouched.outcomes if each[1] == "SKIPPED"]
-        )
-        return {"canary": reference.canary_failed, "excused": sorted(reference.ever((*logs.FAILING, "SKIPPED")))}
+        excused = gold.doubtful if gold else untouched.doubtful - {*self.listed[0]}
+        if not self.unmet(untouched, excused):
+            raise self._refusal(admission.NOTHING_PASSES, "Its tests pass without any change.", untouched)
+        return {"canary": (gold or untouched).canary_failed, "excused": sorted(excused)}
 
     def _refusal(self, reason: str, detail: str, run: TestRun) -> NotAdmittedError:
         stopped = f" The run met the limit on {run.result.stopped_by}." if run.result.stopped_by else ""

@@ -64,6 +64,8 @@ class Session:
 
     def shell(self, changes: Changes) -> Shell:
         """The live workspace, which is made with these changes if there is none."""
+        if self._shell and self._shell.has_ended:
+            self.release()
         if self._shell is None:
             shell = self.problem.backend.open(self.problem.image, tracks=not self.problem.replays)
             try:

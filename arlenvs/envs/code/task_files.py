@@ -108,7 +108,8 @@ def _kind_of(row: Row) -> type[Problem]:
     def missing(kind: type[Problem]) -> list[Any]:
         return [column for column in kind.columns if column not in present]
 
-    nearest = min(_KINDS, key=lambda kind: len(missing(kind)) / len(kind.columns))
+    # Of kinds that lack equally much, the first is taken if the row is whole, and otherwise the more common one.
+    nearest = min(_KINDS, key=lambda kind: (len(missing(kind)), bool(missing(kind)) and kind is not SweBench))
     if lacks := missing(nearest):
         raise DataError(
             f"{row.where} is not a task of a kind that Code knows. It is nearest to a row of {nearest.__name__}, but "
