@@ -24,7 +24,8 @@ from arlenvs.policies.expert import Random
 ROOT = Path(__file__).parents[1]
 ARLENVS = [sys.executable, "-m", "arlenvs"]
 FIRST_ENVS = ["sokoban", "alfworld", "webshop", "math", "search"]  # those of the first release
-ENVS = [*FIRST_ENVS, "tools", "bfcl"]
+ENVS_OF_ALL = [*FIRST_ENVS, "tools", "bfcl"]
+ENVS = [*ENVS_OF_ALL, "code"]
 
 
 def unavailable(reason):

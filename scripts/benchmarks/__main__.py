@@ -22,6 +22,7 @@ BENCHMARKS = (
     "search_server",
     "tools",
     "gateway",
+    "workspaces",
     "env_server",
     "export",
     "viewer",

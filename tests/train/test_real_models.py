@@ -61,6 +61,12 @@ def test_smollm2_takes_steps_on_the_readmes_tool_environment(tmp_path, monkeypat
     assert "<tool_call>" in (tmp_path / "model/chat_template.jinja").read_text()
 
 
+def test_smollm2_takes_steps_on_code(tmp_path):
+    entry = {"name": "code", "data": "builtin", "options": {"max_turns": 1}, "chat": {"actions": "tags"}}
+    train(SHORT | {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "env": entry}, tmp_path)
+    check(tmp_path)
+
+
 def test_smolvlm_takes_steps_on_pictures(tmp_path):
     entry = {"name": "sokoban", "data": "builtin", "options": {"max_turns": 1}, "chat": {"images": True}}
     model = {"model": "HuggingFaceTB/SmolVLM-256M-Instruct", "processor": {"do_image_splitting": False}}
