@@ -35,7 +35,7 @@ class Shell(ABC):
 
     @abstractmethod
     def changes(self) -> Changes:
-        """How its files differ from the image's. Raises `TooLargeError` if that is past the limit on disk."""
+        """How its files differ from the image's. Raises `NotKeptError` if that is past the limit on disk."""
 
     @property
     def has_ended(self) -> bool:

@@ -27,7 +27,8 @@ _NOBODY = 65534
 _OLDEST_RELEASE = (0, 11)  # the first with overlays
 _INSTALL = "apt-get install bubblewrap git, or: micromamba install -c conda-forge bubblewrap"
 _PROGRAMS = ("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share")
-_TOP_LEVEL = ("/bin", "/sbin", "/lib", "/lib64")  # on most systems these are links into /usr
+# On most systems these are links into /usr. Inside they are mounts, so that no command can remove them.
+_TOP_LEVEL = ("/bin", "/lib", "/lib64")
 _SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache")
 _ONLINE_SETTINGS = ("/etc/ssl", "/etc/pki", "/etc/resolv.conf", "/etc/hosts", "/etc/pip.conf")
 _ONLINE_VARIABLE = re.compile(r"(?i)(https?|no|all)_proxy|PIP_\w+|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE")
@@ -80,7 +81,7 @@ def command_line(layers: Sequence[Path], limits: WorkspaceLimits, *, keep_in: Pa
 
     def reachable(path: str | Path) -> str:
         """The outer tmpfs hides /tmp, and root's own folders are closed to the inner user."""
-        if str(path).startswith(("/usr/", "/etc/")):
+        if str(path).startswith(("/usr/", "/etc/", *_TOP_LEVEL)):
             return str(path)
         alias = f"/tmp/in/{len(outer)}"
         outer.extend(["--ro-bind", str(path), alias])
@@ -94,8 +95,6 @@ def command_line(layers: Sequence[Path], limits: WorkspaceLimits, *, keep_in: Pa
     inner += ["--size", str(limits.disk_mb << 20), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
     for path in _system_files():
         inner += ["--ro-bind", reachable(path), path]
-    for path in filter(os.path.islink, _TOP_LEVEL):
-        inner += ["--symlink", str(Path(path).readlink()), path]
     for path in _installed_packages():
         inner += ["--ro-bind", "/tmp/empty", path]
     if limits.network:
@@ -113,23 +112,21 @@ def command_line(layers: Sequence[Path], limits: WorkspaceLimits, *, keep_in: Pa
 def variables(limits: WorkspaceLimits) -> dict[str, str]:
     """The whole environment of a workspace. Nothing of ours gets in, except how to reach a package index."""
     online = {name: value for name, value in os.environ.items() if limits.network and _ONLINE_VARIABLE.fullmatch(name)}
-    return online | {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "HOME": HOME, "LANG": "C.UTF-8"}
+    return online | {"PATH": "/usr/bin:/bin:/usr/sbin", "HOME": HOME, "LANG": "C.UTF-8"}
 
 
 @cache
 def _system_files() -> list[str]:
     python = [str(own_python().parents[1] / part) for part in ("bin", "lib", "include")]
-    real = [path for path in _TOP_LEVEL if not Path(path).is_symlink()]
-    return list(filter(os.path.exists, dict.fromkeys([*_PROGRAMS, *real, *_SETTINGS, *python])))
+    return list(filter(os.path.exists, dict.fromkeys([*_PROGRAMS, *_TOP_LEVEL, *_SETTINGS, *python])))
 
 
 @cache
 def _installed_packages() -> list[str]:
     """A copy of a task's project among them could hold its fix."""
-    folders = chain(
-        Path("/usr").glob("lib*/python*/*-packages"), own_python().parents[1].glob("lib/python*/*-packages")
-    )
-    return sorted({str(folder) for folder in folders if folder.resolve() == folder})
+    libraries = [Path(path) for path in _system_files() if Path(path).name.startswith("lib")]
+    folders = (folder for library in libraries for folder in library.glob("python*/*-packages"))
+    return sorted(str(folder) for folder in folders if not folder.is_symlink() and any(folder.iterdir()))
 
 
 def _online_files() -> Mapping[str, str]:

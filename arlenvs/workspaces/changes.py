@@ -1,11 +1,14 @@
 """The difference between a workspace's files and its first ones: finding it, and making it again."""
 
 import io
+import math
+import mmap
 import os
 import stat
 import tarfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from arlenvs.workspaces.interface import CommandResult, required
@@ -33,8 +36,8 @@ class Change(NamedTuple):
 Changes = tuple[Change, ...]  # sorted by path
 
 
-class TooLargeError(Exception):
-    """The changes are past the limit on disk."""
+class NotKeptError(Exception):
+    """The changes are past the limit on disk, or have broken the programs that list them."""
 
 
 def apply(changes: Changes, run: Run) -> None:
@@ -87,29 +90,31 @@ class UpperFolder:
         self._known: dict[tuple[str, int, int], Change] = {}
 
     def changes(self) -> Changes:
-        """Raises `TooLargeError` if they pass a limit."""
+        """Raises `NotKeptError` if they pass a limit."""
         settled = time.time_ns() - _CLOCK_TICK_NS
         self._bytes_left = self._most_bytes
+        if ~os.fstat(self._descriptor).st_mode & stat.S_IRWXU:
+            os.fchmod(self._descriptor, 0o755)
         found: dict[tuple[str, int, int], Change] = {}
         for version, change in self._walk(self._descriptor, ""):
             found[version] = change
             if len(found) > MOST_CHANGES:
-                raise TooLargeError
+                raise NotKeptError
         self._known = {version: change for version, change in found.items() if version[2] < settled}
         return tuple(sorted(found.values()))
 
     def _walk(self, folder: int, prefix: str) -> Iterator[tuple[tuple[str, int, int], Change]]:
         if prefix.count("/") > _DEEPEST_FOLDER or len(os.fsencode(prefix)) > _LONGEST_PATH:
-            raise TooLargeError
+            raise NotKeptError
         for name in os.listdir(folder):
             path = f"{prefix}/{name}"
             status = os.lstat(name, dir_fd=folder)
             version = (path, status.st_ino, status.st_ctime_ns)
             mode = stat.S_IMODE(status.st_mode) & 0o777
             if stat.S_ISREG(status.st_mode):
-                self._bytes_left -= status.st_size
+                self._bytes_left -= math.ceil(status.st_size / mmap.PAGESIZE) * mmap.PAGESIZE  # as a fork stores it
                 if self._bytes_left < 0:
-                    raise TooLargeError
+                    raise NotKeptError
                 yield version, self._known.get(version) or Change(path, "file", mode, _read(name, folder, status))
             elif stat.S_ISLNK(status.st_mode):
                 yield version, Change(path, "link", 0o777, os.fsencode(os.readlink(name, dir_fd=folder)))
@@ -154,16 +159,19 @@ class Listing:
         self._roots = roots
         self._run = run
         self._most_bytes = most_bytes
-        self._first = self._list()
+        self._first = _entries(required(self._list(), "list the workspace's files"))
         self._contents: dict[tuple[str, _Listed], bytes] = {}
 
     def changes(self) -> Changes:
-        """Raises `TooLargeError` if they pass a limit."""
-        now = self._list()
+        """Raises `NotKeptError` if they pass a limit."""
+        listing = self._list()
+        if listing.exit_code != 0:
+            raise NotKeptError
+        now = _entries(listing.output)
         differing = {path: entry for path, entry in now.items() if self._first.get(path) != entry}
         files = [(path, entry) for path, entry in differing.items() if entry.kind == "f"]
         if len(differing) > MOST_CHANGES or sum(entry.size for _, entry in files) > self._most_bytes:
-            raise TooLargeError
+            raise NotKeptError
         fetched = self._fetch([path for path, entry in files if (path, entry) not in self._contents])
         self._contents = {file: self._contents.get(file) or fetched.get(file[0], b"") for file in files}
         found = [Change(path, "deleted") for path in self._first.keys() - now.keys()]
@@ -176,25 +184,30 @@ class Listing:
                 found.append(Change(path, "folder" if entry.kind == "d" else "deleted", entry.mode | stat.S_IRWXU))
         return tuple(sorted(found))
 
-    def _list(self) -> dict[str, _Listed]:
-        result = self._run(rf"find {self._roots} -xdev -printf '%y %m %s %C@\0%p\0%l\0' 2>/dev/null; echo -n end", b"")
-        if result.stopped_by == "output":
-            raise TooLargeError
-        fields = iter(required(result, "list the workspace's files").split(b"\0"))
-        listed = {}
-        for facts, path, target in zip(fields, fields, fields, strict=False):
-            kind, mode, size, changed_at = facts.decode().split()
-            listed[os.fsdecode(path)] = _Listed(kind, int(mode, 8) & 0o777, int(size), changed_at, target)
-        return listed
+    def _list(self) -> CommandResult:
+        """A process in the background may remove a file meanwhile, of which find complains."""
+        columns = r"%y %m %s %C@\0%p\0%l\0"
+        return self._run(f"find {self._roots} -xdev -printf '{columns}' 2>/dev/null; [ $? -le 1 ]", b"")
 
     def _fetch(self, paths: list[str]) -> dict[str, bytes]:
         if not paths:
             return {}
-        # A process in the background may be changing them, of which tar complains.
-        script = "tar -c --absolute-names --hard-dereference --no-recursion --null --files-from - 2>/dev/null; true"
+        script = "tar -c --absolute-names --hard-dereference --no-recursion --null --files-from - 2>/dev/null"
         result = self._run(script, b"\0".join(map(os.fsencode, paths)))
-        if result.stopped_by == "output":
-            raise TooLargeError
-        with tarfile.open(fileobj=io.BytesIO(required(result, "read the workspace's files"))) as tar:
+        with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(result.output), mode="r:") as tar:
             files = ((member.name, tar.extractfile(member)) for member in tar if member.isfile())
-            return {name: file.read() for name, file in files if file}
+            if not result.stopped_by:
+                return {name: file.read() for name, file in files if file}
+        raise NotKeptError
+
+
+def _entries(listing: bytes) -> dict[str, _Listed]:
+    fields = iter(listing.split(b"\0"))
+    entries = {}
+    for facts, path, target in zip(fields, fields, fields, strict=False):
+        try:
+            kind, mode, size, changed_at = facts.decode().split()
+            entries[os.fsdecode(path)] = _Listed(kind, int(mode, 8) & 0o777, int(size), changed_at, target)
+        except ValueError:
+            raise NotKeptError from None
+    return entries

@@ -91,7 +91,7 @@ class LocalShell:
         return CommandResult(None if stop else int(answer.rstrip(b"+")), bytes(output), stop)
 
     def changes(self) -> Changes:
-        """Raises `TooLargeError` if they are past the limit on disk."""
+        """Raises `NotKeptError` if they are past the limit on disk."""
         return self._upper.changes()
 
     @property

@@ -72,5 +72,6 @@ def add_shell_image(client: Any, name: str) -> None:
             for spec in filter(None, map(find_spec, _PYTEST)):
                 source = Path(str(spec.origin))
                 source = source.parent if spec.submodule_search_locations else source
-                root.add(source, f"usr/lib/python3.11/{source.name}")
+                for path in (source, *source.parent.glob(f"{source.name}-*.dist-info")):
+                    root.add(path, f"usr/lib/python3.11/{path.name}")
         client.api.import_image_from_file(f"{folder}/root.tar", repository=name)

@@ -36,7 +36,7 @@ SOURCE = "src/stats/__init__.py"
 HARMLESS = f"echo >>{SOURCE}"
 DOCKER = {"workspace": "docker"}
 FIND_SECRETS = (
-    "{ git cat-file --batch-all-objects --batch; grep -rs . /testbed /r2e_tests /opt /root; } | grep -ac secret_"
+    "{ git cat-file --batch-all-objects --batch; grep -ras . /testbed /r2e_tests /opt /root; } | grep -ac secret_"
 )
 
 
@@ -142,6 +142,7 @@ def test_limits_forks_and_snapshots(client):
         ("sleep 100", "time limit"),
         (":(){ :|:& };:", "32 processes"),
         ("for i in 1 2; do truncate -s 7M $i; done", "undone"),
+        ("rm /usr/bin/bash /bin/bash", "undone"),
     ):
         assert told in bash(env, command)
     look = "cat link /tmp/t; wc -c big; ls"
@@ -158,7 +159,7 @@ def test_a_single_file_task_on_your_own_service(client, tmp_path):
 
 
 def test_a_missing_image_or_a_removed_container_is_a_fault_and_a_killed_run_leaves_none(client):
-    with pytest.raises(arlenvs.BackendError, match="pull|start"):
+    with pytest.raises(arlenvs.BackendError, match="Docker cannot"):
         bash(code(image="127.0.0.1:9/none", **DOCKER), "ls")
     before = set(client.containers.list(all=True, ignore_removed=True))
 

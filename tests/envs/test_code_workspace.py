@@ -45,7 +45,7 @@ def test_nothing_of_this_machines_is_in_sight(env, tmp_path, server, monkeypatch
     monkeypatch.setenv("MY_KEY", "hidden")
     assert "hidden" not in bash(env, f"cat {secret}; env; cat /proc/*/environ")
     assert bash(env, f"ls {ROOT} {os.environ['ARLENVS_HOME']}").count("No such file") == 2
-    assert "No module named 'gymnasium'" in bash(env, "python -c 'import gymnasium'")
+    assert bash(env, "find /lib /usr /root /opt /home -path '*-packages/*' -name '*.py' | wc -l") == "0"
     assert "Connection refused" in bash(env, f"echo >/dev/tcp/127.0.0.1/{server.server_port}")
     assert "Read-only" in bash(env, "touch /usr/bin/mine")
     assert not server.requests
@@ -76,6 +76,12 @@ def test_a_command_past_a_limit_is_stopped_and_the_next_one_works(command, told)
     assert len(result) < 10_300
     assert bash(env, "cat note") == "kept"
     env.close()
+
+
+def test_no_command_breaks_a_workspace_for_good(env):
+    bash(env, "chmod 0 /; rm -rf /* 2>&-; echo junk >/etc/ld.so.preload")
+    assert "alive" in bash(env.fork(), "echo alive")
+    assert env.step(SUBMIT)[1:3] == (0, True)
 
 
 def test_a_server_lives_on_in_its_episode_and_not_in_a_fork(env):

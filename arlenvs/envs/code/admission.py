@@ -27,29 +27,33 @@ def folder() -> Path:
     return home() / "workspaces" / f"admissions-v{FORMAT}"
 
 
-def once(problem: Problem, trial: Callable[[], dict[str, Any]], *, again: bool) -> dict[str, Any]:
-    """What `trial` found out about the problem, now or earlier. A refusal is remembered too, and a fault is not.
+def once(problem: Problem, trial: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """What `trial` found out about the problem, now or earlier.
 
     Raises:
-        NotAdmittedError: `trial` raised it.
+        NotAdmittedError: `trial` raised it. Only this process remembers that, since the user may mend the cause.
     """
     image = problem.image
     steps = [(step.script, step.source) for step in image.steps]
     name = fingerprint([dict(problem.row.values), image.base, steps, *_conditions(problem.setup)])
     path = folder() / f"{name}.json"
-    found = _read(path)
-    if found is None or (again and "refusal" in found):
-        try:
-            with locked(path.parent, name=f".{name}.lock", wait=True):
-                found = None if again else _read(path)
-                if found is None:
-                    found = _try(trial)
-                    write_json(path, found)
-        except OSError as error:
-            raise BackendError(f"Cannot write to {folder()}: {error}. ARLENVS_HOME moves the cache.") from None
-    if "refusal" in found:
-        raise NotAdmittedError(*found["refusal"])
-    return found
+    if found := _read(path):
+        return found
+    try:
+        with locked(path.parent, name=f".{name}.lock", wait=True):
+            if found := _read(path):  # another episode of the task got there first
+                return found
+            if problem.refusal:
+                raise NotAdmittedError(str(problem.refusal), problem.refusal.reason)
+            with _trials:
+                found = {"format": FORMAT, **trial()}
+            write_json(path, found)
+            return found
+    except NotAdmittedError as error:
+        problem.refusal = error
+        raise
+    except OSError as error:
+        raise BackendError(f"Cannot write to {folder()}: {error}. ARLENVS_HOME moves the cache.") from None
 
 
 def refusals(data: str, setup: Setup) -> Mapping[str, str]:
@@ -64,14 +68,6 @@ def record_refusals(data: str, setup: Setup, tried: Iterable[str], refused: Mapp
         earlier = refusals(data, setup)
         untried = {task_id: earlier[task_id] for task_id in earlier.keys() - set(tried)}
         write_json(path, {"format": FORMAT, "refused": untried | dict(refused)})
-
-
-def _try(trial: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    try:
-        with _trials:
-            return {"format": FORMAT, **trial()}
-    except NotAdmittedError as error:
-        return {"format": FORMAT, "refusal": [str(error), error.reason]}
 
 
 def _conditions(setup: Setup) -> list[Any]:

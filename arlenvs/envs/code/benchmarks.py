@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from arlenvs._support.settings import explain
+from arlenvs.core.snapshots import check_format
 from arlenvs.envs.code import builds, logs, sources
 from arlenvs.envs.code.patches import is_test, paths_in
 from arlenvs.envs.code.problem import PLAIN_IMAGE, Row
@@ -21,6 +22,8 @@ from arlenvs.errors import BackendError, DataError
 from arlenvs.workspaces.backends import Shell
 from arlenvs.workspaces.changes import Change, archive
 from arlenvs.workspaces.interface import ROOT, BuildStep, CommandResult, Image
+
+BUG_FORMAT = 1
 
 _CONDA_PROGRAMS = ("/opt/miniconda3/envs/testbed/bin", "/opt/miniconda3/bin")
 _NOT_TESTS = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")
@@ -182,6 +185,7 @@ class InjectedBug(SweBench):
 
     @classmethod
     def tags_of(cls, row: Row) -> dict[str, str]:
+        check_format({"format": row.values.get("format", BUG_FORMAT)}, BUG_FORMAT, f"row at {row.where}")
         return super().tags_of(row) | {"kind": row.text("kind") or "unknown"}
 
     @cached_property

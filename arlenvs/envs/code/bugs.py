@@ -20,7 +20,7 @@ from arlenvs._support.settings import check_counts
 from arlenvs.datasets.files import existing
 from arlenvs.datasets.writing import JSON, check_target, write_table
 from arlenvs.envs.code import builds, logs, sources
-from arlenvs.envs.code.benchmarks import Environment, local_image, own_test_command
+from arlenvs.envs.code.benchmarks import BUG_FORMAT, Environment, local_image, own_test_command
 from arlenvs.envs.code.faults import Fault, faults_in, is_valid
 from arlenvs.envs.code.patches import is_test, patch_between, steers_tests
 from arlenvs.envs.code.problem import Row
@@ -30,8 +30,6 @@ from arlenvs.errors import DataError
 from arlenvs.workspaces.backends import Backend
 from arlenvs.workspaces.changes import Change, archive
 from arlenvs.workspaces.interface import ROOT, CommandResult, WorkspaceLimits, required
-
-FORMAT = 1
 
 _TEXT_COLUMNS = ("instance_id", "repo", "kind", "problem_statement", "source", "bug_patch", "patch")
 _COLUMNS = {"format": int, **dict.fromkeys(_TEXT_COLUMNS, str), "FAIL_TO_PASS": [str], "PASS_TO_PASS": [str]}
@@ -72,7 +70,7 @@ def make_bugs(
     check_target(out, (".jsonl",), overwrite)
     path = existing(source).resolve()
     name = re.sub(r"[^\w.-]+", "_", re.sub(r"(\.tar)?\.(gz|tgz|xz|bz2|zip)$|\.tar$", "", path.name)).lstrip(".")
-    files = [file for file in sources.files_at(path) if not file.path.endswith(SOURCE_SUFFIX)]
+    files = [file for file in sources.files_at(path) if not _is_earlier_output(file)]
     packed = archive(files)
     project = Source(f"{name}-{fingerprint([packed])}{SOURCE_SUFFIX}", lambda: packed)
     given = {"python": python or ".".join(platform.python_version_tuple()[:2]), "pip": pip, "test": test or _PYTEST}
@@ -159,7 +157,7 @@ class Injector:
         right, wrong = file.content.decode(), broken.decode()
         bug = patch_between(file.path, right, wrong)
         return {
-            "format": FORMAT,
+            "format": BUG_FORMAT,
             "instance_id": f"{self._name}__{fingerprint([bug])[:10]}",
             "repo": self._name,
             "kind": fault.kind,
@@ -176,6 +174,11 @@ class Injector:
         with _BACKEND.open(self._image) as shell:
             shell.apply((change,) if change else ())
             return shell.run(own_test_command(self._environment.test or _PYTEST), seconds=seconds)
+
+
+def _is_earlier_output(file: Change) -> bool:
+    """Written into the project's own folder, it would show a model the answers."""
+    return file.path.endswith(SOURCE_SUFFIX) or (file.path.endswith(".jsonl") and b'"bug_patch"' in file.content)
 
 
 def _pinned(environment: Environment, project: Source, files: Sequence[Change]) -> Environment:

@@ -31,7 +31,7 @@ class BuiltinBug(InjectedBug):
     def project(self) -> Source:
         return project(self.row.text("repo"))
 
-    def admit(self, *, again: bool = False) -> None:
+    def admit(self) -> None:
         self._facts = {"canary": True, "excused": []}
 
 

@@ -53,8 +53,8 @@ class CodeOptions(Options):
     network: bool = Field(False, description="let Harbor tasks that ask for the network have it")
     encoding: str | None = Field(None, description="of the data's text, where the guess is wrong")
 
-    local = ("workspace", "repos", "network")
-    neutral = (*local, "encoding")
+    local = ("workspace", "network")
+    neutral = (*local, "repos", "encoding")
 
 
 class CodePrompt(ToolPrompt):

@@ -80,8 +80,8 @@ class Harbor(Problem):
             build_image(folder, name)
         return Image(name, workdir=settings.get("workdir", "."))
 
-    def admit(self, *, again: bool = False) -> None:
-        admission.once(self, self._trial, again=again)
+    def admit(self) -> None:
+        admission.once(self, self._trial)
 
     def grade(self, attempt: Attempt) -> Verdict:
         return Verdict(self._verify(attempt.shell()), "")

@@ -38,7 +38,7 @@ def prepare(data: str, given: Mapping[str, Any]) -> tuple[int, list[Refusal]]:
     def try_task(task: Task) -> Refusal | None:
         try:
             problem = task.data.problem(setup)
-            problem.admit(again=True)
+            problem.admit()
             problem.backend.open(problem.image).close()  # the cache may have dropped it since
         except FatalBackendError:
             raise

@@ -86,6 +86,7 @@ class Problem(ABC):
         self.row = row
         self.setup = setup
         self.backend = setup.backend
+        self.refusal: NotAdmittedError | None = None
 
     @classmethod
     def id_of(cls, row: Row) -> str:
@@ -120,11 +121,8 @@ class Problem(ABC):
         return ()
 
     @abstractmethod
-    def admit(self, *, again: bool = False) -> None:
+    def admit(self) -> None:
         """Build what it needs, and see that its gold scores 1 and doing nothing 0.
-
-        Args:
-            again: Do not rest on an earlier refusal.
 
         Raises:
             NotAdmittedError: They do not.

@@ -95,7 +95,7 @@ class Program(Problem):
         """The last block of code, or the whole reply if it has none."""
         return str((_FENCED.findall(reply) or [reply])[-1])
 
-    def admit(self, *, again: bool = False) -> None:
+    def admit(self) -> None:
         """Nothing is built for it, and there is no gold to try."""
 
     def grade(self, attempt: Attempt) -> Verdict:
@@ -143,7 +143,7 @@ class _Function(Program):
         defining = [block for block in _FENCED.findall(reply) if self._is_defined_in(block)]
         return str(defining[-1]) if defining else super().code_in(reply)
 
-    def admit(self, *, again: bool = False) -> None:
+    def admit(self) -> None:
         self._calls  # noqa: B018
 
     def passes(self, code: str) -> bool:
@@ -317,7 +317,7 @@ class LiveCodeBench(Program):
     def reference(self) -> str:
         return ""
 
-    def admit(self, *, again: bool = False) -> None:
+    def admit(self) -> None:
         self._cases()
 
     def passes(self, code: str) -> bool:

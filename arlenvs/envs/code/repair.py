@@ -156,9 +156,9 @@ class Repair(Problem):
         has_secrets = any(builds.HIDDEN in step.script for step in image.steps)
         return replace(image, steps=(*image.steps, builds.hide())) if has_secrets else image
 
-    def admit(self, *, again: bool = False) -> None:
+    def admit(self) -> None:
         if self._facts is None:
-            self._facts = admission.once(self, self._trial, again=again)
+            self._facts = admission.once(self, self._trial)
 
     def grade(self, attempt: Attempt) -> Verdict:
         if not in_repository(attempt.changes, ROOT):

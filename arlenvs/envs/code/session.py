@@ -13,7 +13,7 @@ from arlenvs.core.calls import Call
 from arlenvs.envs.code.problem import Problem
 from arlenvs.errors import BackendError
 from arlenvs.workspaces.backends import Shell
-from arlenvs.workspaces.changes import Change, Changes, TooLargeError
+from arlenvs.workspaces.changes import Change, Changes, NotKeptError
 from arlenvs.workspaces.interface import CommandResult
 
 
@@ -80,14 +80,14 @@ class Session:
         """Run a script in a workspace with these changes, and return the changes after it.
 
         Raises:
-            TooLargeError: They would be past the limit on disk. The next workspace is made without them.
+            NotKeptError: They would be past the limit on disk. The next workspace is made without them.
         """
         shell = self.shell(changes)
         try:
             result = shell.run(script, stdin, seconds)
             if not self.problem.replays:
                 changes = shell.changes()
-        except (TooLargeError, BackendError):
+        except (NotKeptError, BackendError):
             self.release()
             raise
         if shell.has_ended:

@@ -21,7 +21,7 @@ from arlenvs.errors import BackendError, DataError
 from arlenvs.workspaces.changes import Change, archive
 
 _ARCHIVES = (".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".tar", ".zip")
-_NOT_SOURCE = re.compile(r"\.(git|hg|venv|tox|nox|env|DS_Store|\w+_cache)|__pycache__|__MACOSX|.*\.pyc")
+_NOT_SOURCE = re.compile(r"\.(git|hg|venv|tox|nox|DS_Store|\w+_cache)|__pycache__|__MACOSX|.*\.pyc")
 _COMMIT = re.compile(r"[\w][\w./^~-]*")
 _GITHUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MOST_BYTES = 2 << 30
@@ -99,7 +99,7 @@ def files_at(path: Path) -> list[Change]:
 
 
 def _in_folder(top: Path) -> Iterator[Change]:
-    """Links are not followed. Of a clone, what git ignores is left out, since that may be secrets."""
+    """Links are not followed. What git ignores, or without git a top `.env`, may be secrets and is left out."""
     if (top / ".git").exists():
         listed = _git(top / ".git", f"--work-tree={top}", "-C", str(top), "ls-files", "-zco", "--exclude-standard")
         paths = [top / os.fsdecode(name) for name in set(listed.split(b"\0")) if name]
@@ -109,6 +109,7 @@ def _in_folder(top: Path) -> Iterator[Change]:
             is_venv = "pyvenv.cfg" in files
             folders[:] = [name for name in folders if not (is_venv or _NOT_SOURCE.fullmatch(name))]
             paths += [Path(parent, name) for name in folders + files if not is_venv]
+        paths = [path for path in paths if path != top / ".env"]
     for path in paths:
         name = path.relative_to(top).as_posix()
         if path.is_symlink():

@@ -10,7 +10,7 @@ from arlenvs.core.calls import Call
 from arlenvs.envs.code.session import PastCall, Session, State
 from arlenvs.tools.env import no_such_tool
 from arlenvs.tools.signatures import Signature, WrongArgumentsError
-from arlenvs.workspaces.changes import Change, TooLargeError
+from arlenvs.workspaces.changes import Change, NotKeptError
 from arlenvs.workspaces.interface import MOST_OUTPUT_BYTES, CommandResult
 
 LONGEST_COMMAND = 100_000  # bytes; the kernel takes no longer argument
@@ -124,10 +124,10 @@ class Tools:
     def _run(self, script: str, stdin: bytes = b"") -> CommandResult:
         try:
             result, changes = self._session.run(self.state.changes, script, stdin, self._seconds)
-        except TooLargeError:
+        except NotKeptError:
             limit = self._session.problem.backend.limits.disk_mb
             raise _RefusedError(
-                f"That left too many files, or more than {limit} MB of them, so its changes were undone."
+                f"That broke the workspace, or left too many files or over {limit} MB of them. Its changes were undone."
             ) from None
         self.state = self.state._replace(changes=changes)
         return result
