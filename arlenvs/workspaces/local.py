@@ -193,7 +193,8 @@ def _share_of_a_core(running: int) -> float:
 
 def _launch(command: list[str], **how: Any) -> "subprocess.Popen[bytes]":
     """A workspace dies with the thread that started it, so one thread, which lasts, starts them all."""
-    return _launcher(os.getpid()).submit(subprocess.Popen, command, cwd="/", start_new_session=True, **how).result()
+    launching = _launcher(os.getpid()).submit(lambda: subprocess.Popen(command, cwd="/", start_new_session=True, **how))
+    return launching.result()
 
 
 @cache

@@ -63,8 +63,8 @@ def add_shell_image(client: Any, name: str) -> None:
     libraries = libraries_of([*programs, *Path("/usr/lib/python3.11/lib-dynload").glob("*.so")])
     with tempfile.TemporaryDirectory() as folder:
         with tarfile.open(f"{folder}/root.tar", "w", dereference=True) as root:
-            for path in (*programs, *libraries, "/usr/lib/python3.11"):
-                root.add(path, filter=lambda file: None if "/config-3" in file.name else file)
+            for name_here in (*map(str, programs), *libraries, "/usr/lib/python3.11"):
+                root.add(name_here, filter=lambda file: None if "/config-3" in file.name else file)
             for program, place in (("python3", "usr/bin/python"), ("bash", "bin/bash"), ("sh", "bin/sh")):
                 root.add(f"/usr/bin/{program}", place)
             for empty in ("tmp", "root"):

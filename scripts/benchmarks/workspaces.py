@@ -88,7 +88,7 @@ def _beside_docker(local: Any, folder: Path) -> Iterator[Figure]:
         daemon.add_shell_image(client, "shell")
         (folder / "repos/Dockerfile").write_text("FROM shell\nCOPY big /testbed")
         client.images.build(path=str(folder / "repos"), tag="big", rm=True)
-        docker = gym.make("arlenvs/Code-v0", data=folder / "rows.jsonl", workspace="docker", image="big").unwrapped
+        docker: Any = gym.make("arlenvs/Code-v0", data=folder / "rows.jsonl", workspace="docker", image="big").unwrapped
         starts = []
         commands = []
         for env, repeats in ((local, 51), (docker, 5)):
@@ -96,8 +96,8 @@ def _beside_docker(local: Any, folder: Path) -> Iterator[Figure]:
             starts.append(_first_command_seconds(lambda env=env: env.reset() and env, repeats))  # type: ignore[misc]
             commands.append(seconds(lambda env=env: _bash(env), 4 * repeats))  # type: ignore[misc]
             env.release_episode()
-        yield speedup("a reset with its first command, beside Docker", *starts, at_least=30)
-        yield speedup("a command, beside Docker", *commands, at_least=15)
+        yield speedup("a reset with its first command, beside Docker", starts[0], starts[1], at_least=30)
+        yield speedup("a command, beside Docker", commands[0], commands[1], at_least=15)
 
         started: list[DockerWorkspace] = []
 

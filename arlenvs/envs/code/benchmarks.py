@@ -36,7 +36,7 @@ class Environment(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    python: str | None = Field(None, pattern=r"^\d+\.\d+(\.\d+)?$")
+    python: str | None = Field(default=None, pattern=r"^\d+\.\d+(\.\d+)?$")
     pip: Sequence[str] = ()
     test: str | None = None
 
@@ -102,7 +102,7 @@ class _Published(Repair):
 class SweBench(_Published):
     """`patch` is the gold, and `test_patch` brings the hidden tests."""
 
-    columns = ("instance_id", "repo", "problem_statement", "fail_to_pass")
+    columns: ClassVar[Sequence[str]] = ("instance_id", "repo", "problem_statement", "fail_to_pass")
 
     @property
     def gold(self) -> str:
@@ -181,7 +181,7 @@ class SweBench(_Published):
 class InjectedBug(SweBench):
     """A row of `arlenvs bugs`: `bug_patch` breaks the project in `source`, an archive beside the rows."""
 
-    columns = ("instance_id", "repo", "problem_statement", "fail_to_pass", "bug_patch", "source", "environment")
+    columns = (*SweBench.columns, "bug_patch", "source", "environment")
 
     @classmethod
     def tags_of(cls, row: Row) -> dict[str, str]:

@@ -176,7 +176,7 @@ class _Function(Program):
 
 
 class HumanEval(_Function):
-    columns = ("task_id", "prompt", "test", "entry_point")
+    columns: ClassVar[Sequence[str]] = ("task_id", "prompt", "test", "entry_point")
     test_seconds = 3
 
     @property
@@ -210,7 +210,7 @@ class HumanEval(_Function):
 
 
 class HumanEvalFix(HumanEval):
-    columns = ("task_id", "declaration", "buggy_solution", "test", "entry_point")  # type: ignore[assignment]
+    columns = ("task_id", "declaration", "buggy_solution", "test", "entry_point")
     test_seconds = 10
 
     @classmethod
