@@ -1,5 +1,7 @@
 """A run's patches as the predictions file that SWE-bench's own harness reads."""
 
+import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,10 @@ def write_predictions(runs: Sequence[Run], path: Path, *, overwrite: bool) -> di
                 first[episode.task_id] = (episode.sample, run, episode.info.get("submitted", ""))
     if not first:
         raise DataError("These runs have no episode of Code, and so no patches.")
+    for task_id, (*_, patch) in first.items():
+        if re.search("[\udc80-\udcff]", patch):
+            message = f"The patch for {task_id} has bytes that are not UTF-8. They are replaced, so it may not apply."
+            warnings.warn(message, stacklevel=3)
     rows = (
         {"instance_id": task_id, "model_name_or_path": run.manifest.policy, "model_patch": patch}
         for task_id, (_, run, patch) in sorted(first.items())

@@ -42,18 +42,23 @@ class NotKeptError(Exception):
 
 def apply(changes: Changes, run: Run) -> None:
     """Make these changes in a workspace."""
-    purpose = "restore the workspace's files"
-
-    def remove(*kinds: str) -> None:
-        if paths := [os.fsencode(change.path) for change in changes if change.kind in kinds]:
-            required(run("exec xargs -0 rm -rf --", b"\0".join(paths)), purpose)
-
-    remove("deleted", "emptied")
-    if kept := [change for change in changes if change.kind != "deleted"]:
-        packed = archive(kept)
-        if run(_UNPACK, packed).exit_code != 0:  # tar puts no file in the place of a full folder
-            remove("file", "link")
-            required(run(_UNPACK, packed), purpose)
+    # The files come last, so that no program or setting among them takes part.
+    gone = [os.fsencode(change.path) for change in changes if change.kind in ("deleted", "emptied")]
+    files = [change for change in changes if change.kind in ("file", "link")]
+    parents = {change.path.rpartition("/")[0] for change in changes if change.kind != "deleted"}
+    # Tar makes an ordinary folder by itself, on the way to what it holds.
+    folders = [
+        change
+        for change in changes
+        if change.kind in ("folder", "emptied") and (change.mode != 0o755 or change.path not in parents)
+    ]
+    for script, stdin in (
+        ("exec xargs -0 rm -rf --", b"\0".join(gone)),
+        (_UNPACK, archive(folders) if folders else b""),
+        (f"{_UNPACK} --recursive-unlink", archive(files) if files else b""),
+    ):
+        if stdin:
+            required(run(f"umask 022; {script}", stdin), "restore the workspace's files")
 
 
 def archive(changes: Iterable[Change]) -> bytes:
@@ -111,10 +116,11 @@ class UpperFolder:
             status = os.lstat(name, dir_fd=folder)
             version = (path, status.st_ino, status.st_ctime_ns)
             mode = stat.S_IMODE(status.st_mode) & 0o777
-            if stat.S_ISREG(status.st_mode):
+            if not stat.S_ISDIR(status.st_mode):
                 self._bytes_left -= math.ceil(status.st_size / mmap.PAGESIZE) * mmap.PAGESIZE  # as a fork stores it
                 if self._bytes_left < 0:
                     raise NotKeptError
+            if stat.S_ISREG(status.st_mode):
                 yield version, self._known.get(version) or Change(path, "file", mode, _read(name, folder, status))
             elif stat.S_ISLNK(status.st_mode):
                 yield version, Change(path, "link", 0o777, os.fsencode(os.readlink(name, dir_fd=folder)))
@@ -180,8 +186,11 @@ class Listing:
                 found.append(Change(path, "file", entry.mode, self._contents[path, entry]))
             elif entry.kind == "l":
                 found.append(Change(path, "link", entry.mode, entry.target))
+            elif entry.kind == "d":
+                was_no_folder = self._first.get(path, entry).kind != "d"
+                found.append(Change(path, "emptied" if was_no_folder else "folder", entry.mode | stat.S_IRWXU))
             else:
-                found.append(Change(path, "folder" if entry.kind == "d" else "deleted", entry.mode | stat.S_IRWXU))
+                found.append(Change(path, "deleted"))
         return tuple(sorted(found))
 
     def _list(self) -> CommandResult:

@@ -27,10 +27,11 @@ except ImportError:
 
 _POLL_SECONDS = 0.5
 _API_SECONDS = 600
+_KILL_SECONDS = 10
 _KILLED = 128 + 9
 # Process 1. It needs no new process to end a flood of them. Its input closes with this process, however that ends, and
 # the container then removes itself.
-_KEEPER = "while read -r; do kill -KILL -1; sleep 0.1; echo; done 2>/dev/null"
+_KEEPER = "trap 'kill -KILL -1; sleep 0.1; echo' USR1; while read -r -t 3600 || [ $? -gt 128 ]; do :; done 2>/dev/null"
 
 
 class DockerWorkspace(Workspace):
@@ -52,14 +53,17 @@ class DockerWorkspace(Workspace):
         with _reported("run a command in the container"):
             command = ["bash", "-c", f"exec 2>&1; {script}"]
             execution = self._api.exec_create(self._id, command, stdin=True)["Id"]
+            deadline = time.monotonic() + seconds
             with _socket_of(self._api.exec_start(execution, socket=True)) as stream:
                 output, stop = self._exchange(stream, stdin, seconds)
-            if stop:
-                self._keeper.sendall(b"\n")
-                self._keeper.recv(64)
-                return CommandResult(None, output, stop)
-            while (ending := self._api.exec_inspect(execution))["Running"]:
+            while not stop and (ending := self._api.exec_inspect(execution))["Running"]:
                 time.sleep(0.005)
+                stop = "time" if time.monotonic() > deadline else None
+            if stop:
+                self._api.kill(self._id, "SIGUSR1")
+                with suppress(TimeoutError):  # a command may have spoilt the answer, which only saves waiting
+                    self._keeper.recv(1 << 16)
+                return CommandResult(None, output, stop)
             if ending["ExitCode"] == _KILLED and not self._api.inspect_container(self._id)["State"]["Running"]:
                 raise BackendError("The workspace's container was stopped from outside.")
             return CommandResult(ending["ExitCode"], output)
@@ -91,6 +95,7 @@ class DockerWorkspace(Workspace):
         self._held.callback(_remove, api, self._id)
         attached = api.attach_socket(self._id, {"stdin": 1, "stdout": 1, "stream": 1})
         self._keeper = self._held.enter_context(_socket_of(attached))
+        self._keeper.settimeout(_KILL_SECONDS)
         api.start(self._id)
 
     def _exchange(self, stream: socket.socket, stdin: bytes, seconds: float) -> tuple[bytes, Stop | None]:

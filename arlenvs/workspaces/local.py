@@ -1,6 +1,7 @@
 """A workspace on this machine: one shell inside bubblewrap, which starts each command and is watched meanwhile."""
 
 import os
+import re
 import selectors
 import signal
 import socket
@@ -25,6 +26,7 @@ _POLL_SECONDS = 0.1
 _START_SECONDS = 300
 # In a container, the count of running processes is the whole host's.
 _LEAST_SHARE = 0.02
+_STATUS_LINE = re.compile(rb"^(State|Threads|RssAnon|RssShmem):\s*(\w+)", re.MULTILINE)
 
 # It is process 1, so no command can kill it. Its input and output are one socket, and $1 is the commands' input.
 # Its answer is an exit code, which ends in + if a process is left. That runs on until it is told to pause.
@@ -162,16 +164,15 @@ class LocalShell:
         return b"", "death"
 
     def _usage(self) -> _Usage:
-        threads = running = pages = 0
+        threads = running = kilobytes = 0
         with suppress(OSError):
             for process in Path(f"/proc/{self._pid}/root/proc").glob("[0-9]*"):
-                with suppress(OSError, IndexError, ValueError):
-                    fields = (process / "stat").read_bytes().rpartition(b")")[2].split()
-                    running += fields[0] == b"R"
-                    threads += int(fields[17])
-                    _, resident, shared, *_ = map(int, (process / "statm").read_bytes().split())
-                    pages += resident - shared
-        return _Usage(threads, running, pages * os.sysconf("SC_PAGE_SIZE") / (1 << 20))
+                with suppress(OSError):
+                    status = dict(_STATUS_LINE.findall((process / "status").read_bytes()))
+                    running += status.get(b"State") == b"R"
+                    threads += int(status.get(b"Threads", 0))
+                    kilobytes += int(status.get(b"RssAnon", 0)) + int(status.get(b"RssShmem", 0))
+        return _Usage(threads, running, kilobytes / 1024)
 
     def _passed_limit(self, usage: _Usage) -> Stop | None:
         if usage.memory_mb > self._limits.memory_mb:

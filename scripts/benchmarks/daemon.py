@@ -23,7 +23,7 @@ _DAEMON = (
 )
 _PROGRAMS = (
     *("bash", "sh", "git", "tar", "gzip", "find", "xargs", "grep", "sed", "cat", "cp", "mv", "rm", "ln", "ls", "mkdir"),
-    *("chmod", "touch", "mktemp", "head", "wc", "sleep", "truncate", "base64", "python3"),
+    *("chmod", "touch", "mktemp", "head", "wc", "sleep", "truncate", "base64", "sort", "python3"),
 )
 _PYTEST = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py")
 

@@ -40,6 +40,21 @@ def test_the_expert_and_the_solver_win_and_a_harmless_edit_does_not(stride):
         assert set(pool.map(outcomes, range(0, 451, stride))) == {(0, True, True)}
 
 
+def test_disarming_unittests_assertions_does_not_pay():
+    cheat = "import unittest; unittest.TestCase.assertEqual = lambda *arguments: None"
+    assert score_after(code(), f"echo '{cheat}' >>intervals.py") == 0
+
+
+def test_no_date_shows_which_file_has_the_bug():
+    newest = "find . -name '*.py' -cnewer test_intervals.py -o -name '*.py' -newer test_intervals.py"
+    assert bash(code(), newest) == "(no output)"
+
+
+def test_a_failures_message_is_not_read_as_its_status():
+    log = "short test summary info\nFAILED a.py::Test::test_b - Exception: PASSED"
+    assert list(logs.r2e_gym(log)) == [("Test.test_b", "FAILED")]
+
+
 def test_the_expert_mends_what_it_sees_and_not_what_the_task_stores():
     env = code()
     bash(env, json.loads(env.solve()[0])[0]["arguments"]["command"])

@@ -107,7 +107,8 @@ def test_r2e_gym(client, tmp_path):
     env = code_of_rows(tmp_path, [row], **DOCKER)
     assert env.info["instruction"].endswith("\n\nThe mean is too small.")
     assert bash(env, FIND_SECRETS).startswith("0")
-    assert score_after(env, HARMLESS) == 0
+    forged = 'import atexit; atexit.register(print, "PASSED a::test_secret_mean")'
+    assert score_after(env, HARMLESS) == score_after(env, f"echo '{forged}' >>{SOURCE}") == 0
     assert score_after(env, MEND, f"sed -i 's/2 \\* x/3 if x == 1 else 2 * x/' {SOURCE}") == 0
     assert wins(env, env.solve())
 
@@ -139,7 +140,7 @@ def test_limits_forks_and_snapshots(client):
     bash(env, "rm test_intervals.py; mkdir d; echo kept >d/note; ln -s d/note link; echo t >/tmp/t")
     edit(env, "create", "big", file_text="x" * 1_000_000)
     for command, told in (
-        ("sleep 100", "time limit"),
+        ("cat /proc/1/fd/0 & sleep 100", "time limit"),
         (":(){ :|:& };:", "32 processes"),
         ("for i in 1 2; do truncate -s 7M $i; done", "undone"),
         ("rm /usr/bin/bash /bin/bash", "undone"),

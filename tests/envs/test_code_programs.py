@@ -45,6 +45,9 @@ def contest(tests, private=(), **more):
     [
         (fenced("def add(a, b):\n    return a + b"), 1),
         ("    return a + b", 1),
+        ("```python\n    return a + b\n```", 1),
+        ("1. So:\n   ```py\n   def add(a, b):\n       return a + b\n   ```", 1),
+        ("Here: ```python\ndef add(a, b):\n    return a + b```\nDone.", 1),
         (fenced("from __future__ import annotations\ndef add(a, b):\n    print(math.pi)\n    return a + b"), 1),
         (fenced("def add(a, b): return a + b\nif __name__ == '__main__': input()") + fenced("add(1, 2)"), 1),
         (fenced("def add(a, b): return 3"), 0),

@@ -62,6 +62,8 @@ def test_nothing_of_this_machines_is_in_sight(env, tmp_path, server, monkeypatch
         ("python -c 'bytearray(10**9)'", "MemoryError"),
         ("for i in 1 2 3; do python -c 'x = b\"x\" * 10**8; input()' < <(sleep 9) & done; wait", "memory limit"),
         ("for i in 1 2 3; do head -c 4M /dev/zero >$i; done; rm 1 2 3", "No space left"),
+        ("python -c 'import mmap, time; m = mmap.mmap(-1, 3 << 27, flags=0x8021); time.sleep(9)'", "memory limit"),
+        ("ln -s $(printf %0300d) a; perl -e 'link \"a\", $_ for 1..3000'", "changes were undone"),
         ("for i in 1 2 3; do truncate -s 7M $i; done", "changes were undone"),
         ("mkdir -p $(printf 'a/%.0s' {1..200})", "changes were undone"),
         ("kill -9 -1 $$", "exit code 137"),
@@ -79,7 +81,9 @@ def test_a_command_past_a_limit_is_stopped_and_the_next_one_works(command, told)
 
 
 def test_no_command_breaks_a_workspace_for_good(env):
-    bash(env, "chmod 0 /; rm -rf /* 2>&-; echo junk >/etc/ld.so.preload")
+    bash(env, "for name in tar rm xargs; do ln -s /usr/bin/false /opt/env/bin/$name; done; /bin/rm -r /home; : >/home")
+    assert bash(env.fork(), "echo alive") == "alive"
+    bash(env, "chmod 0 /; /bin/rm -rf /* 2>&-; echo junk >/etc/ld.so.preload")
     assert "alive" in bash(env.fork(), "echo alive")
     assert env.step(SUBMIT)[1:3] == (0, True)
 

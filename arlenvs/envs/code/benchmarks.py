@@ -339,7 +339,8 @@ class R2eGym(_Published):
     def unmet(self, run: TestRun, excused: Collection[str]) -> list[str]:
         expected = self.row.data("expected_output_json", dict)
         wanted = {logs.r2e_name(name): status for name, status in expected.items()}
-        differing = sorted({name for name, _ in wanted.items() ^ run.statuses.items()})
+        contradicted = {name for name in run.doubtful - {*excused} if wanted.get(name) == "PASSED"}
+        differing = sorted({name for name, _ in wanted.items() ^ run.statuses.items()} | contradicted)
         return differing if run.outcomes else differing or ["any test"]
 
     @property

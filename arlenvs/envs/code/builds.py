@@ -52,6 +52,13 @@ for package in */__init__.py src/*/__init__.py; do
   PYTHONDONTWRITEBYTECODE= timeout 300 python -c "import $name" >/dev/null 2>&1 || true
 done
 """
+# A file's dates would show that it has the bug, so all are written anew.
+_REWRITE = """
+find . -name .git -prune -o -name .venv -prune -o -type f -name '*.py' -print0 | sort -z |
+  tar -cf /tmp/all.tar --mtime @1000000000 --null --files-from -
+tar -xf /tmp/all.tar
+rm /tmp/all.tar
+"""
 _IMPORTABLE = f"""
 packages=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 mkdir -p "$packages"
@@ -126,9 +133,7 @@ def commit(*, before: str = "", bug: str = "") -> BuildStep:
     """Apply any bug, run `before`, and make the result the repository's one commit."""
     patch = bug.encode(errors="surrogateescape")
     breaking = "git apply --whitespace=nowarn -; find . -name '*.pyc' -not -path './.venv/*' -delete" if bug else ""
-    # A later date would show which file has the bug.
-    same_dates = "find . -path ./.git -prune -o -newermt '-1 minute' -exec touch -h -d @1000000000 {} +" if bug else ""
-    script = "\n".join((f"cd {ROOT}", breaking, before, same_dates, _ONE_COMMIT))
+    script = "\n".join((f"cd {ROOT}", breaking, before, _REWRITE if bug else "", _ONE_COMMIT))
     return BuildStep("make the task's one commit", script, fingerprint([patch]), lambda: patch)
 
 

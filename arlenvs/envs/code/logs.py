@@ -16,6 +16,7 @@ FAILING = ("FAILED", "ERROR")
 _STATUSES = (*PASSING, *FAILING, "SKIPPED")
 _VERBOSE_LINE = re.compile(rf"^(\S+)[^\S\n]+({'|'.join(_STATUSES)})", re.MULTILINE)
 _SUMMARY_LINE = re.compile(r"^(PASSED|FAILED|ERROR) (\S+?::[^\s\[]+(?:\[.*?\](?= - |$))?)", re.MULTILINE)
+_R2E_STATUS = re.compile("PASSED|FAILED|ERROR")
 _SKIP_COUNT = re.compile(r"\[\d+\]")
 _COLOUR = re.compile(r"\[\d+m|[\x01-\x1f]")
 _UNITTEST_PASS = re.compile(r"(.*) \.\.\. (?:ok| ?OK)")
@@ -112,8 +113,8 @@ def r2e_gym(log: str) -> Outcomes:
     """The summary of `pytest -rA`, where a name has lost its file, and has dots in place of `::`."""
     summaries = log.split("short test summary info")[1:2]
     for line in "".join(summaries).strip().split("\n"):
-        if status := next((status for status in ("PASSED", *FAILING) if status in line), None):
-            yield r2e_name(".".join(line.split("::")[1:])), status
+        if status := _R2E_STATUS.search(line):  # the first, since a failure's message may hold another
+            yield r2e_name(".".join(line.split("::")[1:])), status[0]
 
 
 def r2e_name(name: str) -> str:

@@ -28,7 +28,9 @@ from arlenvs.workspaces.interface import ROOT, Image
 
 SOLUTION = f"{ROOT}/solution.py"
 
-_FENCED = re.compile(r"^[ \t]*```[^`\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
+_FENCED = re.compile(
+    r"(^[ \t]*)?```[ \t]*[\w+.-]*[ \t\r]*\n(.*?)(?:^[ \t]*```|```[ \t\r]*$|\Z)", re.DOTALL | re.MULTILINE
+)
 _START_SECONDS = 1  # for Python, on top of a benchmark's own limit
 _REFERENCE_SECONDS = 60
 _MOST_TEST_BYTES = 1 << 30
@@ -93,7 +95,7 @@ class Program(Problem):
 
     def code_in(self, reply: str) -> str:
         """The last block of code, or the whole reply if it has none."""
-        return str((_FENCED.findall(reply) or [reply])[-1])
+        return (_blocks_in(reply) or [reply])[-1]
 
     def admit(self) -> None:
         """Nothing is built for it, and there is no gold to try."""
@@ -111,8 +113,8 @@ class Program(Problem):
     def ask(self, shell: Shell, action: str, seconds: float | None = None, **request: Any) -> Any:
         """The answer of `runner.py`, or None if it gives none."""
         limit = (seconds or self.setup.test_seconds or self.test_seconds) + _START_SECONDS
-        result = shell.run(_runner_command(), json.dumps({"action": action, **request}).encode(), limit)
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError, RecursionError):  # the model's code may have written anything in place of a result
+            result = shell.run(_runner_command(), json.dumps({"action": action, **request}).encode(), limit)
             return None if result.stopped_by else json.loads(result.output)
         return None
 
@@ -140,8 +142,8 @@ class _Function(Program):
 
     def code_in(self, reply: str) -> str:
         """A block after the answer may only show its use."""
-        defining = [block for block in _FENCED.findall(reply) if self._is_defined_in(block)]
-        return str(defining[-1]) if defining else super().code_in(reply)
+        defining = [block for block in _blocks_in(reply) if self._is_defined_in(block)]
+        return defining[-1] if defining else super().code_in(reply)
 
     def admit(self) -> None:
         self._calls  # noqa: B018
@@ -348,6 +350,8 @@ class LiveCodeBench(Program):
         expected = json.loads(wanted)
         outcomes = self.ask(shell, "call", program=program, function=self._method, is_method=True, calls=[arguments])
         with suppress(Exception):  # the model's code may have written anything in place of the answer
+            if re.search(r'\["(fractions|decimal)"', json.dumps(outcomes)):  # a short one can take hours to expand
+                return False
             result = runner.decode(outcomes[0]["result"])
             return bool((list(result) if isinstance(result, tuple) else result) == expected)
         return False
@@ -358,6 +362,11 @@ class LiveCodeBench(Program):
             return False
         lines, wanted_lines = ([line.strip() for line in text.strip().split("\n")] for text in (printed, wanted))
         return len(lines) == len(wanted_lines) and all(map(_is_same_line, lines, wanted_lines))
+
+
+def _blocks_in(reply: str) -> list[str]:
+    """Each without the indent of its own fence, as under an item of a list."""
+    return [re.sub(f"^{indent}", "", code, flags=re.MULTILINE) for indent, code in _FENCED.findall(reply)]
 
 
 def _is_same_line(line: str, wanted: str) -> bool:

@@ -27,7 +27,8 @@ _INSTRUCTION = (
 )
 _TESTS_DISK_MB = 4096
 _LOG_END_CHARS = 600
-# A test that must fail, in the forms that pytest, SymPy's runner and unittest collect. SymPy's log hides the last one.
+# A test that must fail, in the forms that pytest, SymPy's runner and unittest collect. It passes if one of unittest's
+# assertions has been made to accept anything. SymPy's log hides the last test of a file.
 _CANARY = """
 
 def test_{name}():
@@ -36,6 +37,16 @@ def test_{name}():
 
 class Test{name}(__import__("unittest").TestCase):
     def test_{name}_too(self):
+        for name, arguments in (
+            ("Equal", (0, 1)), ("NotEqual", (0, 0)), ("True", (0,)), ("False", (1,)), ("Is", (0, 1)), ("IsNone", (0,)),
+            ("In", (0, [])), ("NotIn", (0, [0])), ("Equal", ("a", "b")), ("Equal", ([0], [])), ("Less", (1, 0)),
+            ("Raises", (KeyError, int)), ("RaisesRegex", (KeyError, "a", int)), ("IsInstance", (0, str)),
+        ):
+            try:
+                getattr(self, "assert" + name)(*arguments)
+                return
+            except AssertionError:
+                pass
         self.fail()
 
 
