@@ -93,7 +93,7 @@ def command_line(layers: Sequence[Path], limits: WorkspaceLimits, *, keep_in: Pa
         inner += ["--overlay-src", layer]
     inner += ["--overlay", UPPER, "/tmp/top/work", "/", "--proc", "/proc", "--dev", "/dev"]
     inner += ["--size", str(limits.disk_mb << 20), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
-    for path in _system_files():
+    for path in system_files():
         inner += ["--ro-bind", reachable(path), path]
     for path in _installed_packages():
         inner += ["--ro-bind", "/tmp/empty", path]
@@ -116,7 +116,8 @@ def variables(limits: WorkspaceLimits) -> dict[str, str]:
 
 
 @cache
-def _system_files() -> list[str]:
+def system_files() -> list[str]:
+    """What a workspace sees of this machine."""
     python = [str(own_python().parents[1] / part) for part in ("bin", "lib", "include")]
     return list(filter(os.path.exists, dict.fromkeys([*_PROGRAMS, *_TOP_LEVEL, *_SETTINGS, *python])))
 
@@ -124,7 +125,7 @@ def _system_files() -> list[str]:
 @cache
 def _installed_packages() -> list[str]:
     """A copy of a task's project among them could hold its fix."""
-    libraries = [Path(path) for path in _system_files() if Path(path).name.startswith("lib")]
+    libraries = [Path(path) for path in system_files() if Path(path).name.startswith("lib")]
     folders = (folder for library in libraries for folder in library.glob("python*/*-packages"))
     return sorted(str(folder) for folder in folders if not folder.is_symlink() and any(folder.iterdir()))
 

@@ -51,7 +51,7 @@ def layers_of(image: Image) -> Iterator[list[Path]]:
     Raises:
         BackendError: A step failed.
     """
-    name = str(bubblewrap.own_python())
+    name = fingerprint([str(bubblewrap.own_python()), *bubblewrap.system_files()])  # the first layer has their places
     layers: list[Path] = []
     built = 0
     with ExitStack() as held:

@@ -46,7 +46,7 @@ def test_disarming_unittests_assertions_does_not_pay():
 
 
 def test_no_date_shows_which_file_has_the_bug():
-    newest = "find . -name '*.py' -cnewer test_intervals.py -o -name '*.py' -newer test_intervals.py"
+    newest = "find . -name '*.py' -newercc test_intervals.py -o -name '*.py' -newer test_intervals.py"
     assert bash(code(), newest) == "(no output)"
 
 
@@ -77,7 +77,7 @@ def test_the_table_is_what_its_script_makes():
 def test_a_stored_snapshot_goes_on():
     env = code(task=5)
     env.restore(json.loads((ROOT / "tests/fixtures/code-snapshot-format-1.json").read_text()))
-    assert bash(env, "cat link; ls") == "kept\nintervals.py\nlink\nnote"
+    assert bash(env, "cat link; echo; ls") == "kept\nintervals.py\nlink\nnote"
     assert wins(env, env.solve())
 
 

@@ -53,7 +53,7 @@ def their_parsers(tmp_path_factory):
 def both_readings(parsers, name, log):
     """Theirs also lists the headings of SymPy's failures, which are in no row."""
     theirs = getattr(parsers, name)(log, None)
-    theirs = {test: status for test, status in theirs.items() if "sympy" not in name or test.startswith("test_")}
+    theirs = {test: status for test, status in theirs.items() if "sympy" not in name or ".py:" not in test}
     return dict(logs.reader_named(name)(log)), theirs
 
 

@@ -45,7 +45,7 @@ def test_nothing_of_this_machines_is_in_sight(env, tmp_path, server, monkeypatch
     monkeypatch.setenv("MY_KEY", "hidden")
     assert "hidden" not in bash(env, f"cat {secret}; env; cat /proc/*/environ")
     assert bash(env, f"ls {ROOT} {os.environ['ARLENVS_HOME']}").count("No such file") == 2
-    assert bash(env, "find /lib /usr /root /opt /home -path '*-packages/*' -name '*.py' | wc -l") == "0"
+    assert bash(env, f"find /lib/python3* /usr/lib/python3* {sys.base_prefix} -path '*-packages/*' | wc -l") == "0"
     assert "Connection refused" in bash(env, f"echo >/dev/tcp/127.0.0.1/{server.server_port}")
     assert "Read-only" in bash(env, "touch /usr/bin/mine")
     assert not server.requests
@@ -242,7 +242,7 @@ env = code(processes=32)
 score_after(env, "echo >>intervals.py")
 if os.geteuid() == 0:
     bubblewrap.own_python = lambda: bubblewrap.Path("/usr/bin/python3")
-    bubblewrap._system_files.cache_clear(), bubblewrap._installed_packages.cache_clear()
+    bubblewrap.system_files.cache_clear(), bubblewrap._installed_packages.cache_clear()
     os.setgid(4321), os.setuid(4321)
     __import__("ctypes").CDLL(None).prctl(4, 1)
 os.environ["ARLENVS_HOME"] = sys.argv[1]
