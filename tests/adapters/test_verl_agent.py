@@ -11,7 +11,7 @@ from arlenvs.adapters.verl_agent import make_envs
 from support import ENVS, expert_replies, serving
 
 OURS = {"protocol": "default", "data": "builtin"}
-PAID_ONE = ("math", "search", "tools", "bfcl")
+PAID_ONE = ("math", "search", "tools", "bfcl", "code")
 THEIR_NAMES = {"sokoban": "Sokoban", "alfworld": "alfworld/AlfredTWEnv", "webshop": "Webshop"}
 
 
