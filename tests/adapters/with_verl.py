@@ -54,7 +54,7 @@ def played(name, model, folder, server, entry=None, response_length=7000, keep_r
     rollout = {
         "name": "vllm",
         "agent.agent_loop_config_path": folder / "loop.yaml",
-        "prompt_length": 2000,
+        "prompt_length": 8000 if keep_rows else 2000,  # a later turn's prompt holds the history
         "response_length": response_length,
         "calculate_log_probs": True,
     }
