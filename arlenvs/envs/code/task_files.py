@@ -15,9 +15,10 @@ from arlenvs.datasets.columns import split_files, table_names
 from arlenvs.datasets.files import stamp
 from arlenvs.datasets.tables import read_rows
 from arlenvs.envs.code.benchmarks import InjectedBug, R2eGym, SweBench, SweSmith
+from arlenvs.envs.code.contests import LiveCodeBench
 from arlenvs.envs.code.harbor import Harbor, harbor_rows
 from arlenvs.envs.code.problem import Problem, Row, Setup
-from arlenvs.envs.code.programs import HumanEval, HumanEvalFix, LiveCodeBench, Mbpp
+from arlenvs.envs.code.programs import HumanEval, HumanEvalFix, Mbpp
 from arlenvs.errors import DataError
 
 SOURCE_SUFFIX = ".source.tar.gz"
