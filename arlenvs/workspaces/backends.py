@@ -4,7 +4,6 @@ import shlex
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 from arlenvs._support.settings import load_object
@@ -126,7 +125,7 @@ class Backend:
         """
         if self.is_local:
             return _LocalShell(image, self.limits)
-        return _ContainerShell(image, self.limits, self._service, tracks=tracks)
+        return _ContainerShell(image, self.limits, _service_named(self.name), tracks=tracks)
 
     def with_limits(self, **limits: int) -> "Backend":
         return replace(self, limits=replace(self.limits, **limits))  # type: ignore[arg-type]
@@ -135,14 +134,16 @@ class Backend:
         """Raise `BackendError` if no workspace can start. The message says what to install."""
         if self.is_local:
             self.open(Image("")).close()
-        elif self._service and self.name == "docker":
+        elif self.name == "docker":
             from arlenvs.workspaces.docker import check_daemon
 
             check_daemon()
+        else:
+            _service_named(self.name)
 
-    @cached_property
-    def _service(self) -> type[Workspace]:
-        service = load_object("arlenvs.workspaces.docker:DockerWorkspace" if self.name == "docker" else self.name)
-        if not (isinstance(service, type) and issubclass(service, Workspace)):
-            raise OptionError(f"{self.name} is not a subclass of arlenvs.Workspace.")
-        return service
+
+def _service_named(name: str) -> type[Workspace]:
+    service = load_object("arlenvs.workspaces.docker:DockerWorkspace" if name == "docker" else name)
+    if not (isinstance(service, type) and issubclass(service, Workspace)):
+        raise OptionError(f"{name} is not a subclass of arlenvs.Workspace.")
+    return service
