@@ -108,6 +108,13 @@ def offline(monkeypatch, tmp_path, server):
 
 
 @pytest.fixture
+def only_ours(monkeypatch):
+    """Hides what other tests have registered in this process, which `all` would take in."""
+    for env_id in [env_id for env_id in gym.registry if not env_id.startswith("arlenvs/")]:
+        monkeypatch.delitem(gym.registry, env_id)
+
+
+@pytest.fixture
 def guess(monkeypatch):
     """The name of the manual's own environment, which is registered for this test alone."""
     monkeypatch.syspath_prepend(ROOT / "examples")

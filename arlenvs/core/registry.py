@@ -9,6 +9,7 @@ from gymnasium.envs.registration import parse_env_id
 from arlenvs.errors import OptionError, unknown
 
 _registered: list[str] = []
+_only_played: set[str] = set()
 
 
 def register(env_id: str, entry_point: str | Callable[..., Any], **options: Any) -> None:
@@ -25,6 +26,19 @@ def register(env_id: str, entry_point: str | Callable[..., Any], **options: Any)
     gym.register(env_id, entry_point, order_enforce=False, disable_env_checker=True, kwargs=options)
     if env_id not in _registered:
         _registered.append(env_id)
+    _only_played.discard(env_id)
+
+
+def register_by_its_name(cls: type) -> None:
+    """Give an id to a class that is played without one."""
+    gym.registry.pop(cls.__name__, None)  # a notebook defines a class again and again
+    register(cls.__name__, cls)
+    _only_played.add(cls.__name__)
+
+
+def is_only_played(env_id: str) -> bool:
+    """Whether the id comes from `register_by_its_name`, and so nobody has asked for it."""
+    return env_id in _only_played
 
 
 def registered() -> list[str]:

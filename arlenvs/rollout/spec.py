@@ -42,9 +42,9 @@ class EnvSource:
         """From a class, an id, a short name in any case, `module:Id`, `module:Class` or a server's URL."""
         if isinstance(name, type):
             env_id = registry.id_of(name)
-            if env_id == name.__name__:  # it has no id, so it gets its own name
-                gym.registry.pop(env_id, None)  # a notebook defines a class again and again
-                registry.register(env_id, name)
+            registered: object = env_id in gym.registry and gym.spec(env_id).entry_point
+            if env_id == name.__name__ and registered is not name:
+                registry.register_by_its_name(name)
         elif not isinstance(name, str):
             raise OptionError("Give an environment's name or class, with data= and options=, not an instance.")
         elif name.startswith(_SCHEMES):

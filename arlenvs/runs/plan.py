@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -123,7 +124,8 @@ def _with_all_spelt_out(names: Sequence[str | type], protocol: Protocol, run: Ma
         elif run:  # only ids that are registered, since nothing is imported on a folder's word
             yield from (env_id for env_id in registry.registered() if env_id in run.environments)
         else:
-            newest = (registry.resolve(registry.short_name(env_id)) for env_id in registry.registered())
+            listed = filterfalse(registry.is_only_played, registry.registered())
+            newest = (registry.resolve(registry.short_name(env_id)) for env_id in listed)
             covered = filter(protocol.covers, newest)
             yield from (env_id for env_id in covered if env_class(gym.spec(env_id))._is_in_all)
 

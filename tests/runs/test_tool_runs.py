@@ -60,11 +60,17 @@ def test_a_record_holds_no_answer_of_rows_that_were_given(tmp_path):
     assert not any("sesame" in file.read_text() for file in tmp_path.glob("*.json*"))
 
 
-def test_all_takes_in_the_new_environments_but_not_into_an_old_run(tmp_path):
+def test_all_takes_in_the_new_environments_but_not_into_an_old_run(tmp_path, only_ours):
     def played(names, folder, tasks):
         run = arlenvs.evaluate(names, "expert", data="builtin", tasks=tasks, out=tmp_path / folder)
         return [episode.env for episode in run.episodes() if episode.success]
 
+    class PlayedBefore(arlenvs.Env):  # it has no expert, so `all` would fail with it
+        load_tasks = staticmethod(lambda split: [arlenvs.Task("only")])
+        start = staticmethod(lambda task: arlenvs.Start(0, "here", "go"))
+        transition = staticmethod(lambda state, command: arlenvs.Step(0, "here", done=True))
+
+    arlenvs.evaluate(PlayedBefore, lambda messages: "<action>go</action>")
     assert {"arlenvs/Tools-v0", "arlenvs/BFCL-v0"} < set(played("all", "new", 1))
     first = played(FIRST_ENVS, "old", 1)
     assert sorted(played("all", "old", 2)) == sorted(first * 2)
