@@ -17,6 +17,7 @@ BUGGY = "def mean(values):\n    return sum(values) / (len(values) + 1)\n\n\ndef 
 RIGHT = BUGGY.replace("(len(values) + 1)", "len(values)")
 OLD_TESTS = "from stats import double, mean\n\n\ndef test_double():\n    assert double(2) == 4\n"
 NEW_TESTS = f"{OLD_TESTS}\n\ndef test_secret_mean():\n    assert mean([1, 3]) == 2\n"
+R2E_TESTS = f"{NEW_TESTS}\nclass TestOld:\n    def test_known(self):\n        assert double(1) == 3\n"
 FILES = {
     "src/stats/__init__.py": BUGGY,
     "tests/test_stats.py": OLD_TESTS,
@@ -74,6 +75,28 @@ def stats_row(base, **changes):
         "PASS_TO_PASS": ["tests/test_stats.py::test_double"],
         "environment": {"pip": ["pytest==8.3.4"], "test": "python -m pytest tests/test_stats.py"},
     } | changes
+
+
+def r2e_row(commit, **more):
+    lines = zip(
+        ("context", "deleted", "added", "context"), (*BUGGY.split("\n")[:2], *RIGHT.split("\n")[1:3]), strict=True
+    )
+    span = {"start": 1, "length": 3}
+    hunk = {
+        "descriptor": {"old_range": span, "new_range": span, "section": ""},
+        "line_group": {"all_lines": [{"type": kind, "content": text} for kind, text in lines]},
+    }
+    return {
+        "repo_name": "stats",
+        "commit_hash": commit,
+        "problem_statement": "[ISSUE]\nThe mean is too small.\n[/ISSUE]",
+        "parsed_commit_content": json.dumps(
+            {"file_diffs": [{"header": {"file": {"path": "src/stats/__init__.py"}}, "hunks": [hunk]}]}
+        ),
+        "expected_output_json": json.dumps(
+            {"test_double": "PASSED", "test_secret_mean": "PASSED", "TestOld.test_known": "FAILED"}
+        ),
+    } | more
 
 
 def code(data="builtin", task=0, **options):

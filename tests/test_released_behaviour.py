@@ -612,7 +612,7 @@ def observed(name, folder):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_is_as_released(name, tmp_path, no_downloads, classic):
+def test_it_is_as_released(name, tmp_path, no_downloads, classic, only_ours):
     was = json.loads(CORRECTED.sub("The endpoint ", json.dumps(recorded()[name])))
     tolerance = TRAINED if name.startswith("training") else EXACT
     found = list(islice(differences(was, as_first_released(observed(name, tmp_path)), tolerance), 10))

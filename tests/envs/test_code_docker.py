@@ -1,6 +1,5 @@
 """The forms that come with an image, on a real daemon, with images that are built here."""
 
-import json
 import os
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from arlenvs.envs.code.patches import patch_between
 from code_support import (
     BUGGY,
     MEND,
-    NEW_TESTS,
+    R2E_TESTS,
     RIGHT,
     SUBMIT,
     bash,
@@ -23,6 +22,7 @@ from code_support import (
     edit,
     git,
     make_clone,
+    r2e_row,
     score_after,
     stats_row,
     write_files,
@@ -83,27 +83,9 @@ def test_swe_smith(client, tmp_path):
 
 def test_r2e_gym(client, tmp_path):
     git(tmp_path / "stats", "checkout", "-q", make_clone(tmp_path / "stats"))
-    tests = f"{NEW_TESTS}\nclass TestOld:\n    def test_known(self):\n        assert double(1) == 3\n"
-    write_files(tmp_path, {"r2e_tests/test_1.py": tests, "stats/run_tests.sh": "python -m pytest -rA r2e_tests\n"})
+    write_files(tmp_path, {"r2e_tests/test_1.py": R2E_TESTS, "stats/run_tests.sh": "python -m pytest -rA r2e_tests\n"})
     build(client, tmp_path, "me/stats_final:abc", "COPY r2e_tests /r2e_tests")
-    lines = zip(
-        ("context", "deleted", "added", "context"), (*BUGGY.split("\n")[:2], *RIGHT.split("\n")[1:3]), strict=True
-    )
-    span = {"start": 1, "length": 3}
-    hunk = {
-        "descriptor": {"old_range": span, "new_range": span, "section": ""},
-        "line_group": {"all_lines": [{"type": kind, "content": text} for kind, text in lines]},
-    }
-    row = {
-        "repo_name": "stats",
-        "commit_hash": "abc",
-        "docker_image": "me/stats_final:abc",
-        "problem_statement": "[ISSUE]\nThe mean is too small.\n[/ISSUE]",
-        "parsed_commit_content": json.dumps({"file_diffs": [{"header": {"file": {"path": SOURCE}}, "hunks": [hunk]}]}),
-        "expected_output_json": json.dumps(
-            {"test_double": "PASSED", "test_secret_mean": "PASSED", "TestOld.test_known": "FAILED"}
-        ),
-    }
+    row = r2e_row("abc", docker_image="me/stats_final:abc")
     env = code_of_rows(tmp_path, [row], **DOCKER)
     assert env.info["instruction"].endswith("\n\nThe mean is too small.")
     assert bash(env, FIND_SECRETS).startswith("0")

@@ -14,6 +14,7 @@ from code_support import (  # noqa: F401
     FILES,
     MEND,
     NEW_TESTS,
+    R2E_TESTS,
     RIGHT,
     SUBMIT,
     _needs_bubblewrap,
@@ -22,6 +23,7 @@ from code_support import (  # noqa: F401
     code_of_rows,
     git,
     make_clone,
+    r2e_row,
     score_after,
     stats_row,
     write_files,
@@ -245,6 +247,22 @@ def test_a_swe_smith_row_without_docker(repos, row, tmp_path):
     )
     assert (score_after(env, f"echo >>{SOURCE}"), score_after(env, MEND)) == (0, 1)
     assert wins(env, env.solve())
+
+
+def test_a_row_with_no_statement_is_counted_and_left_out(row, tmp_path):
+    rows = [row, row | {"instance_id": "silent", "problem_statement": " "}]
+    env = gym.make("arlenvs/Code-v0", data=write_jsonl(tmp_path / "rows.jsonl", rows)).unwrapped
+    assert ([task.id for task in env.tasks], env.skipped()) == (["me__stats-1"], {"a row with no problem statement": 1})
+
+
+def test_an_r2e_gym_row_without_docker(repos, row, tmp_path):
+    published = json.dumps({"test_file_names": ["test_1.py"], "test_file_codes": [R2E_TESTS]})
+    fix = git(repos / "stats", "rev-parse", "v2")
+    r2e = r2e_row(fix, execution_result_content=published, environment={"pip": row["environment"]["pip"]})
+    env = code_of_rows(tmp_path, [r2e], repos=repos)
+    assert bash(env.fork(), "grep -rs secret_mean /testbed /opt/hidden; git rev-list --all --count") == "1"
+    assert (score_after(env, f"echo >>{SOURCE}"), score_after(env, MEND)) == (0, 1)
+    assert score_after(env, MEND, f"sed -i 's/2 \\* x/3 if x == 1 else 2 * x/' {SOURCE}") == 0
 
 
 @pytest.mark.parametrize(

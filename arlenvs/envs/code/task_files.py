@@ -19,6 +19,7 @@ from arlenvs.envs.code.contests import LiveCodeBench
 from arlenvs.envs.code.harbor import Harbor, harbor_rows
 from arlenvs.envs.code.problem import Problem, Row, Setup
 from arlenvs.envs.code.programs import HumanEval, HumanEvalFix, Mbpp
+from arlenvs.envs.code.repair import Repair
 from arlenvs.errors import DataError
 
 SOURCE_SUFFIX = ".source.tar.gz"
@@ -78,6 +79,9 @@ def _read_tasks(path: Path, encoding: str | None, version: int) -> TaskSet:
     skipped: Counter[str] = Counter()
     for kind, row, split in _rows(path, encoding):
         task = task_of(kind, row)
+        if issubclass(kind, Repair) and not row.text("problem_statement").strip():
+            skipped["a row with no problem statement"] += 1
+            continue
         if earlier := known.get(task.id):
             if earlier.data.packed != task.data.packed:
                 raise DataError(f"{row.where} has the id {task.id!r}, as {earlier.data.where} has. Each needs its own.")
