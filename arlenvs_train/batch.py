@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from arlenvs import Episode
+from arlenvs.core.calls import calls_in
 from arlenvs.rollout.tokens import TokenRow, token_rows
 from arlenvs_train.algorithms import Group, Rows, Switches
 from arlenvs_train.algorithms.advantages import BY_TURN
@@ -82,14 +83,16 @@ def batch_of(groups: Sequence[Group], switches: Switches) -> Batch | None:
             is_cut = switches.mask_cut_short and (episode.stop_reason == "context" or row.is_cut_short)
             anchor = episode.turns[row.turns.start].observation if episode.turns else episode.observation
             rewards = sum(joining[row.turns]), sum(own[row.turns])
-            facts.append((row.sequences, group, number, *rewards, anchor, was_left or not (is_void or is_cut)))
+            is_beside = switches.autotool and not any(calls_in(turn.command) for turn in episode.turns[row.turns])
+            is_trained = (was_left or not (is_void or is_cut)) and not is_beside
+            facts.append((row.sequences, group, number, *rewards, anchor, is_trained))
     if not facts:
         return None
-    tokens, group_of, trajectory, reward, own_reward, anchors, is_trained = zip(*facts, strict=True)
+    tokens, group_of, trajectory, reward, own_reward, anchors, are_trained = zip(*facts, strict=True)
     sequences, sampled, _ = Layout.of(tokens)
     log_probs = torch.tensor([logprob for each in sequences for logprob in compress(each.logprobs, each.mask)])
     by_sampler = torch.zeros(sampled.shape).masked_scatter(sampled, log_probs)
-    mask = sampled.numpy() & np.array(is_trained)[:, None]
+    mask = sampled.numpy() & np.array(are_trained)[:, None]
     arrays = np.array(reward, np.float64), np.array(own_reward, np.float64)
     return Batch(list(tokens), by_sampler, Rows(group_of, trajectory, *arrays, anchors, mask, np.zeros(len(tokens))))
 

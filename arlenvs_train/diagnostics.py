@@ -9,9 +9,12 @@ from statistics import fmean, median
 import torch
 from torch import Tensor
 
+from arlenvs import Episode
 from arlenvs.rollout.tokens import token_rows
 from arlenvs_train.algorithms import Group, Objective, Switches, Tokens
+from arlenvs_train.algorithms.filters import success_of
 from arlenvs_train.algorithms.losses import kl
+from arlenvs_train.algorithms.values import ValueLoss
 from arlenvs_train.batch import Batch
 from arlenvs_train.config.recipe import Recipe
 from arlenvs_train.evaluation import labels
@@ -41,20 +44,40 @@ def of_play(played: Sequence[PlayedGroup], kept: Sequence[Group], recipe: Recipe
         samples["train/model_calls"] = [len(episode.model_calls) for episode in episodes]
         samples["train/sequences"] = [len(token_rows(episode)) for episode in episodes]
         samples["train/agent_troubles"] = [bool(e.error) and e.stop_reason != "context" for e in episodes]
-    rewards = episodes[0].roles if episodes else {}
-    for name in rewards:
-        samples[f"reward/{name}"] = [sum(turn.parts[name] for turn in episode.turns) for episode in episodes]
+    for name in dict.fromkeys(name for episode in episodes for name in episode.roles):
+        scored = (episode for episode in episodes if name in episode.roles)
+        samples[f"reward/{name}"] = [sum(turn.parts[name] for turn in episode.turns) for episode in scored]
+    if recipe.adaptive or recipe.variants:
+        samples["curriculum/mixed_groups"] = [0 < success_of(group.episodes) < 1 for group in played if group.episodes]
+        trials = [group for group in played if group.task.parent_success is not None and group.episodes]
+        samples["curriculum/accepted_variants"] = [not group.is_rejected for group in trials]
+        samples["curriculum/on_variants"] = [group.task.task_id != group.task.listed_id for group in played]
     if len(recipe.env) > 1:
         for entry, label in enumerate(labels(recipe)):
             own = (episode for group in played if group.task.entry == entry for episode in group.episodes)
             samples[f"train/success/{label}"] = [bool(episode.success) for episode in own]
-    return {name: fmean(values) for name, values in samples.items() if values} | {  # type: ignore[arg-type]
-        "groups/played": len(played),
-        "groups/trained": len(kept),
-        "groups/dropped": sum(not group.episodes for group in played),
-        "groups/stale": sum(group.is_stale for group in played),
-        "groups/errors": sum(len(group.errors) for group in played),
-    }
+            if recipe.adaptive:
+                samples[f"curriculum/share/{label}"] = [group.task.entry == entry for group in played]
+    means = {name: fmean(values) for name, values in samples.items() if values}  # type: ignore[arg-type]
+    return (
+        means
+        | (_of_trees(episodes) if recipe.branching else {})
+        | {
+            "groups/played": len(played),
+            "groups/trained": len(kept),
+            "groups/dropped": sum(not group.episodes for group in played),
+            "groups/stale": sum(group.is_stale for group in played),
+            "groups/errors": sum(len(group.errors) for group in played),
+        }
+    )
+
+
+def _of_trees(episodes: Sequence[Episode]) -> dict[str, float]:
+    """A fork's first turns are its parent's, and were not sampled again."""
+    forks = [(episode, episode.branch["turn"]) for episode in episodes if episode.branch]
+    saved = sum(len(turn.reply.token_ids or ()) for episode, shared in forks for turn in episode.turns[:shared])
+    trained = sum(len(turn.reply.token_ids or ()) for episode in episodes for turn in episode.turns)
+    return {"branching/forks": len(forks), "branching/tokens_saved": saved, "branching/tokens_sampled": trained - saved}
 
 
 def of_batch(batch: Batch, sampled: Tensor, old: Scores, step: int) -> dict[str, float]:
@@ -72,32 +95,64 @@ def of_batch(batch: Batch, sampled: Tensor, old: Scores, step: int) -> dict[str,
     }
 
 
-def of_updates(updates: Sequence[tuple[Objective, Update]]) -> dict[str, float]:
-    """Token means over the whole step, of the policy as each mini-batch met it."""
+def of_updates(updates: Sequence[tuple[Objective, Update]], *, with_kl: bool) -> dict[str, float]:
+    """Token means over the whole step, of the policy as each mini-batch met it. The KL needs the reference's scores."""
     if not updates:
         return {}
     values: defaultdict[str, list[Tensor]] = defaultdict(list)
-    for objective, update in updates:
-        tokens = objective.tokens._replace(log_prob=update.scores.log_prob)
+    met = [(o.tokens._replace(log_prob=u.scores.log_prob), o.ref_log_prob, u.scores.entropy) for o, u in updates]
+    for (objective, _), (tokens, _, entropy) in zip(updates, met, strict=True):
         for name, flags in clipping(tokens._replace(mask=objective.policy_weights > 0), objective.switches).items():
             values[name].append(flags)
-        values["policy/kl_to_start"].append(kl(tokens.log_prob, objective.ref_log_prob)[tokens.mask])
-        values["policy/entropy"].append(update.scores.entropy[tokens.mask])
+        values["policy/entropy"].append(entropy[tokens.mask])
     finite = [update for _, update in updates if math.isfinite(update.grad_norm)]
-    first = updates[0][0].tokens._replace(log_prob=updates[0][1].scores.log_prob)
+    terms = [name for name in (finite[0].terms if finite else ()) if with_kl or name != "kl"]
     return {
-        **{name: float(torch.cat(parts).double().mean().nan_to_num()) for name, parts in values.items()},
-        **{
-            f"loss/{name}": fmean(update.terms[name] for update in finite)
-            for name in (finite[0].terms if finite else ())
-        },
+        **{name: _mean(parts) for name, parts in values.items()},
+        **{f"loss/{name}": fmean(update.terms[name] for update in finite) for name in terms},
         **({"update/grad_norm": fmean(update.grad_norm for update in finite)} if finite else {}),
         "update/skipped": len(updates) - len(finite),
         "update/staleness": len(updates) - 1,
-        "update/first_ratio_error": float((first.ratio - 1).abs().max()),
+        "update/first_ratio_error": float((met[0][0].ratio - 1).abs().max()),
         "rows/masked": sum(int((o.tokens.mask.any(1) & ~o.policy_weights.any(1)).sum()) for o, _ in updates),
-        **_kl_shares(updates),
+        **(_of_kl(met) if with_kl else {}),
     }
+
+
+def of_kl_sample(tokens: Tokens, ref_log_prob: Tensor, entropy: Tensor) -> dict[str, float]:
+    """What `of_updates` says of the KL, from a few rows as they were before any update."""
+    values = _of_kl([(tokens, ref_log_prob, entropy)]) if tokens.mask.any() else {}
+    return values | {"loss/kl": values["policy/kl_to_start"]} if values else {}
+
+
+def of_critic(values: Tensor, targets: Tensor, updates: Sequence[tuple[ValueLoss, Update]]) -> dict[str, float]:
+    """`values` and `targets` are those of the trained tokens, before any update."""
+    if not updates:
+        return {}
+    return {
+        "critic/loss": fmean(update.terms["total"] for _, update in updates),
+        "critic/grad_norm": fmean(update.grad_norm for _, update in updates),
+        "critic/clip_fraction": _mean([value_clipping(loss, update.scores[0]) for loss, update in updates]),
+        "critic/value": float(values.mean()),
+        "critic/explained_variance": 1 - float((targets - values).var(correction=0) / targets.var(correction=0)),
+    }
+
+
+def value_clipping(loss: ValueLoss, values: Tensor) -> Tensor:
+    """For each token that counts, whether its clipped error is the larger."""
+    plain, clipped = loss.errors(list(range(len(values))), values)
+    return (clipped > plain)[loss.weights > 0]
+
+
+def of_judge(of_learning: Mapping[str, float]) -> dict[str, float]:
+    """The few that matter of the numbers that `learn` gives for a judge."""
+    names = {"rows/count": "judge/rows", "update/grad_norm": "judge/grad_norm", "policy/entropy": "judge/entropy"}
+    names |= {"policy/sampler_gap": "judge/sampler_gap"}
+    return {ours: of_learning[name] for name, ours in names.items() if name in of_learning}
+
+
+def _mean(parts: Sequence[Tensor]) -> float:
+    return float(torch.cat(list(parts)).double().mean().nan_to_num())
 
 
 def clipping(tokens: Tokens, switches: Switches) -> dict[str, Tensor]:
@@ -118,13 +173,15 @@ def clipping(tokens: Tokens, switches: Switches) -> dict[str, Tensor]:
     return {name: value[tokens.mask] for name, value in values.items()}
 
 
-def _kl_shares(updates: Sequence[tuple[Objective, Update]]) -> dict[str, float]:
-    """Which rows the KL to the reference model comes from. Entropy is high above the step's median."""
+def _of_kl(met: Sequence[tuple[Tokens, Tensor, Tensor]]) -> dict[str, float]:
+    """The KL to the reference model, and which rows it comes from. Entropy is high above the step's median."""
     parts = []
-    for objective, (scores, *_) in updates:
-        tokens = objective.tokens._replace(log_prob=scores.log_prob)
-        divergence = torch.where(tokens.mask, kl(tokens.log_prob, objective.ref_log_prob), 0).sum(1, keepdim=True)
-        means = (tokens.row_mean(matrix) for matrix in (tokens.advantage, tokens.log_ratio, scores.entropy))
+    by_token = []
+    for tokens, ref_log_prob, entropies in met:
+        divergences = kl(tokens.log_prob, ref_log_prob)
+        by_token.append(divergences[tokens.mask])
+        divergence = torch.where(tokens.mask, divergences, 0).sum(1, keepdim=True)
+        means = (tokens.row_mean(matrix) for matrix in (tokens.advantage, tokens.log_ratio, entropies))
         parts.append(torch.cat([*means, divergence], 1)[tokens.mask.any(1)])
     advantage, log_ratio, entropy, divergence = torch.cat(parts).T
     sides = (
@@ -133,7 +190,7 @@ def _kl_shares(updates: Sequence[tuple[Objective, Update]]) -> dict[str, float]:
         {"low_entropy": entropy <= entropy.median(), "high_entropy": entropy > entropy.median()},
     )
     total = float(divergence.sum()) or 1.0
-    return {
+    return {"policy/kl_to_start": _mean(by_token)} | {
         f"kl_share/{a}_{r}_{e}": float(divergence[sides[0][a] & sides[1][r] & sides[2][e]].sum()) / total
         for a, r, e in product(*sides)
     }

@@ -13,6 +13,7 @@ from arlenvs.runs.evaluate import play_run
 from arlenvs.runs.plan import plan_run
 from arlenvs_train.config.recipe import EnvEntry, Evaluation, Recipe
 from arlenvs_train.engine import Engine
+from arlenvs_train.tasks import spec_of
 
 Split = Literal["validation", "test"]
 
@@ -44,13 +45,8 @@ def test(engine: Engine, folder: Path, when: str) -> dict[str, float]:
 def held_out_spec(recipe: Recipe, entry: EnvEntry, split: Split) -> EnvSpec:
     """What one environment is evaluated on. A server has one split, so the name may be another's address."""
     own = dict(getattr(entry, split))
-    return EnvSpec.of(
-        own.pop("name", entry.name),
-        protocol=recipe.protocol,
-        options=entry.all_options | {"split": split} | own,
-        chat_options=entry.chat,
-        purpose="test",
-    )
+    name = own.pop("name", entry.name)
+    return spec_of(recipe, entry, name, options=entry.all_options | {"split": split} | own, purpose="test")
 
 
 def run_paths(recipe: Recipe, folder: Path) -> list[Path]:
@@ -68,7 +64,7 @@ def labels(recipe: Recipe) -> list[str]:
 def _evaluate(engine: Engine, split: Split, folder: Path, *, name: str, **sampling: Any) -> list[Run]:
     recipe = engine.recipe
     size: Evaluation = getattr(recipe, split)
-    sampling = {"max_tokens": recipe.max_tokens} | size.sampling.model_dump(exclude_none=True) | sampling
+    sampling = {"max_tokens": recipe.shared_max_tokens} | size.sampling.model_dump(exclude_none=True) | sampling
     policy = recipe.player_of(TokenPolicy(engine.sampler, engine.tokenizer, name=name, **sampling))
     samples = 1 if sampling.get("temperature") == 0 else size.samples
     paths = run_paths(recipe, folder)

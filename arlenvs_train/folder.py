@@ -10,19 +10,23 @@ from typing import Any, NamedTuple
 from arlenvs import BackendError, DataError
 from arlenvs._support import files
 from arlenvs._support.files import atomic_write, locked, remove, writing_to
-from arlenvs_train.learner.local import Learner
+from arlenvs_train.learner.local import Learners
+from arlenvs_train.sections import SECTIONS
 
 METRICS = "metrics.jsonl"
+# Settings that are recorded only where they are set, since the first release's folders lack them.
+ONLY_WHERE_SET = (*SECTIONS, "agent", "chat_template", "env_rewards", "policy_is_fixed")
 
 _FORMAT = 1
 
 
 class Counters(NamedTuple):
-    """All that a stage holds beside the learner. Every random choice follows from the seed and the step."""
+    """All that a stage holds beside its learnerss. Every random choice follows from the seed and the step."""
 
     step: int = 0
     episodes: int = 0
     drawn: tuple[int, ...] = ()  # tasks, of each environment
+    curriculum: Mapping[str, Any] | None = None  # what the source of tasks has learnt
 
 
 class StageFolder:
@@ -31,6 +35,7 @@ class StageFolder:
     def __init__(self, path: Path, keep: int) -> None:
         self.path = path
         self.model = path / "model"
+        self.judge = path / "judge"
         self._keep = keep
 
     def claim(self, identity: Mapping[str, Any], test: Mapping[str, Any] | None = None) -> None:
@@ -41,7 +46,7 @@ class StageFolder:
             if stored is None and (self.path / name).exists():
                 raise DataError(f"{self.path} holds a {name} that training did not put there. Use another folder.")
         if stored and (self._checkpoints() or self.model.exists()):
-            unset = dict.fromkeys(("agent", "chat_template"))  # these are recorded only where they are set
+            unset = dict.fromkeys(ONLY_WHERE_SET)
             check_same(self.path, unset | stored["settings"], unset | dict(identity))
         # Until something is learnt, a mended command may have the folder.
         if stored and (stored.get("test") != test or not (self._checkpoints() or self.model.exists())):
@@ -58,13 +63,13 @@ class StageFolder:
         if not (checkpoints := self._checkpoints()):
             return Counters()
         stored = read_json(checkpoints[-1] / "progress.json")
-        return Counters(stored["step"], stored["episodes"], tuple(stored["drawn"]))
+        return Counters(stored["step"], stored["episodes"], tuple(stored["drawn"]), stored.get("curriculum"))
 
-    def resume(self, learner: Learner) -> Counters:
+    def resume(self, learners: Learners) -> Counters:
         """Load the last checkpoint, and set aside what was logged after it."""
         counters = self.latest()
         if counters.step:
-            learner.load(self._checkpoints()[-1])
+            learners.load(self._checkpoints()[-1])
         last = counters.step or -1
         lines = read_metrics(self.path)
         newer = [run for run in self.path.glob("validation/step-*") if int(run.name.removeprefix("step-")) > last]
@@ -76,24 +81,24 @@ class StageFolder:
             draft.write_text("".join(json.dumps(line) + "\n" for line in lines if line["step"] <= last))
         return counters
 
-    def save(self, learner: Learner, counters: Counters) -> None:
+    def save(self, learners: Learners, counters: Counters) -> None:
         target = self.path / f"checkpoints/step-{counters.step:06}"
         if counters.step and not target.exists():
             target.parent.mkdir(exist_ok=True)
             for leftover in target.parent.glob(".*"):  # of a save that was killed
                 remove(leftover)
             with atomic_write(target) as draft:
-                learner.save(draft)
+                learners.save(draft)
                 write_json(draft / "progress.json", counters._asdict())
         for old in self._checkpoints()[: -self._keep]:
             remove(old.rename(old.with_name(f".{old.name}")))  # renamed first, so that half of one never looks whole
 
     @contextmanager
-    def saving_on_faults(self, learner: Learner, counters: Counters) -> Iterator[None]:
+    def saving_on_faults(self, learners: Learners, counters: Counters) -> Iterator[None]:
         try:
             yield
         except BackendError as error:
-            self.save(learner, counters)
+            self.save(learners, counters)
             raise BackendError(
                 f"{error}\nTraining stopped after step {counters.step}. The same command resumes."
             ) from None
@@ -102,7 +107,7 @@ class StageFolder:
         """Set aside the result of a stage that is about to be trained on to `steps`."""
         if steps < (reached := self.latest().step):
             raise DataError(f"{self.path} has reached step {reached}, so its length can only be raised.")
-        self._set_aside(self.model, self.path / "result.json", self.path / "test/after")
+        self._set_aside(self.model, self.judge, self.path / "result.json", self.path / "test/after")
 
     def _checkpoints(self) -> list[Path]:
         return sorted(self.path.glob("checkpoints/step-*"))

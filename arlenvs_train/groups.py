@@ -19,6 +19,7 @@ class PlayedGroup(NamedTuple):
     episodes: Group  # empty if one of them failed every try
     errors: list[str]
     is_stale: bool = False  # too old to train on
+    is_rejected: bool = False  # its task is a variant that failed its trial
 
 
 def replies_of(episode: Episode) -> list[Reply]:
@@ -29,9 +30,9 @@ def replies_of(episode: Episode) -> list[Reply]:
 async def play_group(executor: Executor, task: GroupTask, jobs: Sequence[Job]) -> PlayedGroup:
     """A group with a failed episode is dropped whole, since faults meet long episodes and would bias the rest."""
     results = await asyncio.gather(*map(executor.run, jobs))
-    episodes = [result.episode for result in results if result.episode]
+    episodes = [episode for result in results for episode in result.leaves or [result.episode] if episode]
     errors = [str(failure.error) for result in results for failure in result.failures]
-    return PlayedGroup(task, episodes if len(episodes) == len(jobs) else [], errors)
+    return PlayedGroup(task, episodes if all(result.episode for result in results) else [], errors)
 
 
 class GroupStream:

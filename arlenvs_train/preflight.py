@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -14,28 +15,36 @@ from arlenvs import DataError, OptionError
 from arlenvs._support.threads import run_to_end
 from arlenvs.rollout.spec import EnvSpec
 from arlenvs.rollout.tokens.hf import load_config, model_fingerprint
+from arlenvs.tools.env import ToolEnv
 from arlenvs_train.batch import merges_turns
 from arlenvs_train.config.files import RecipeSource, load_plan
 from arlenvs_train.config.recipe import Recipe, Sft
+from arlenvs_train.curriculum import offers_variants
+from arlenvs_train.engine import learner_options
 from arlenvs_train.evaluation import Split, held_out_spec
+from arlenvs_train.judge import foreign_policy
 from arlenvs_train.learner.local import device_of
 from arlenvs_train.learner.models import add_lora, context_length, load_tokenizer
+from arlenvs_train.sections import SECTIONS
 from arlenvs_train.sft import located
 from arlenvs_train.tasks import training_specs
 
 # These change no weights, but for rounding.
 _FREE = {"steps", "epochs", "device", "bf16", "gradient_checkpointing", "micro_batch_tokens", "sample_batch_tokens"}
 _FREE |= {"save_every", "keep_checkpoints", "trackers", "concurrency", "retries", "max_error_share"}
-_FREE |= {"validation", "test", "ray", "sampler", "vllm"}
+_FREE |= {"validation", "test", "ray", "sampler", "vllm", "kl_sample_rows"}
 _BY_CONTENT = {"model", "env", "protocol", "rewards", "data", "chat_template", "agent", "agent_command", "agent_limits"}
-
+_BY_CONTENT |= {*SECTIONS, "curriculum", "train_policy"}
+# Switches that only one choice of another switch reads.
+_READ_BY = {
+    **dict.fromkeys(("tau_pos", "tau_neg"), ("loss", "sapo")),
+    "dual_clip": ("loss", "ppo_clip"),
+    **dict.fromkeys(("step_weight", "similarity_threshold"), ("advantage", "gigpo")),
+    **dict.fromkeys(("empg_k", "empg_k_next", "empg_zeta"), ("advantage", "empg")),
+}
 
 _GB = 1e9
-
-
 _VALUES_PER_TOKEN = 34  # that a layer keeps for its gradient, in widths of the model
-
-
 _LOGIT_BYTES = 4 * 4 * 2**26  # a chunk of logits, and what follows from it
 
 
@@ -61,13 +70,38 @@ def check_stages(stages: list[Sft | Recipe]) -> None:
         for spec in specs:
             if tokenizer and not stage.has_agent:
                 spec.check_shown_by(tokenizer)
-            max_tokens = stage.max_tokens or spec.chat.sampling.get("max_tokens", 0)
+            max_tokens = stage.shared_max_tokens or spec.chat.sampling.get("max_tokens", 0)
             _check_sizes(stage, max_tokens, max(_most_rows(stage, each.chat) for each in specs))
             assert spec.tasks  # a task file that does not fit is named now
+        _check_method(stage, specs)
         if stage.validation:
             _check_held_out(stage, "validation")
         if stage.test:
             _check_held_out(stage, "test")
+
+
+def warn_of_idle_switches(recipe: Recipe, overrides: Mapping[str, Any]) -> None:
+    """A recipe's file may serve many methods, but an override that changes nothing is a mistake."""
+    for key in sorted(_READ_BY.keys() & overrides.keys()):
+        switch, reader = _READ_BY[key]
+        if (choice := getattr(recipe, switch)) != reader and ":" not in choice:
+            warnings.warn(f"{key} changes nothing here: it needs {switch}={reader}, not {choice}.", stacklevel=3)
+
+
+def _check_method(recipe: Recipe, specs: Sequence[EnvSpec]) -> None:
+    """What a method's sections need of the environments and the models."""
+    envs = [spec.env for spec in specs]
+    if recipe.variants and not recipe.adaptive and not any(map(offers_variants, envs)):
+        raise OptionError(f"{envs[0].id} offers no harder or easier variants of its tasks. Set variants=false.")
+    for spec in specs if recipe.autotool else ():
+        if not (spec.source.url or isinstance(spec.env, ToolEnv)):
+            raise OptionError(f"autotool trains the choice among tools, and {spec.env.id} is not made of tools.")
+    if recipe.judge and recipe.judge.is_local and (recipe.judge.model or isinstance(recipe.model, str)):
+        load_tokenizer(recipe.of_judge())
+        if recipe.judge.max_tokens >= context_length(recipe.of_judge()):
+            raise OptionError(f"judge.max_tokens={recipe.judge.max_tokens} leaves no room for a prompt in the context.")
+    elif recipe.judge and not recipe.judge.is_local:
+        foreign_policy(recipe.judge)
 
 
 def _most_rows(recipe: Recipe, chat: arlenvs.Chat) -> int:
@@ -108,7 +142,14 @@ def identity(stage: Sft | Recipe, specs: Sequence[EnvSpec] = (), *, examples: It
         settings["chat_template"] = _digest([load_tokenizer(stage).processor.chat_template])
     if isinstance(stage, Sft):
         return settings | {"data": _digest(examples)}
-    settings["rewards"] = [reward.settings() | {"role": reward.role} for reward in arlenvs.rewards.parse(stage.rewards)]
+    settings["rewards"] = _described(arlenvs.rewards.parse(stage.rewards))
+    settings |= {name: section.model_dump(mode="json") for name in SECTIONS if (section := getattr(stage, name))}
+    if stage.judge and stage.judge.is_local and stage.judge.model:
+        settings["judge"]["model"] = model_fingerprint(stage.judge.model) or stage.judge.model
+    if not stage.train_policy:
+        settings["policy_is_fixed"] = True
+    if any(entry.rewards is not None for entry in stage.env):
+        settings["env_rewards"] = [_described(spec.rewards) for spec in specs]
     if stage.has_agent:  # a command's arguments may hold a key
         settings["agent"] = [stage.agent or _digest([stage.agent_command]), stage.agent_limits.max_calls]
     settings["env"] = [
@@ -119,6 +160,10 @@ def identity(stage: Sft | Recipe, specs: Sequence[EnvSpec] = (), *, examples: It
         for env, chat in [(spec.env, spec.chat)]
     ]
     return settings
+
+
+def _described(rewards: Iterable[arlenvs.rewards.Reward]) -> list[dict[str, Any]]:
+    return [reward.settings() | {"role": reward.role} for reward in rewards]
 
 
 def _digest(items: Iterable[Any]) -> str:
@@ -154,7 +199,7 @@ def _check_placement(recipe: Recipe) -> bool:
     from arlenvs_train.cluster.placement import Placement
 
     with connected(recipe.ray.address):
-        return Placement(recipe, recipe.ray.engines).on_gpus
+        return Placement(recipe).on_gpus
 
 
 def _memory(recipe: Recipe, on_gpus: bool) -> Iterator[tuple[str, float]]:
@@ -172,7 +217,14 @@ def _memory(recipe: Recipe, on_gpus: bool) -> Iterator[tuple[str, float]]:
     recomputes = on_gpus if recipe.gradient_checkpointing is None else recipe.gradient_checkpointing
     kept = layers + _VALUES_PER_TOKEN if recomputes else layers * _VALUES_PER_TOKEN
     # Weights, the reference model, and a gradient and two moments for each trained weight.
-    yield "each learner: weights and optimiser", 4 * (total * (1 if recipe.lora else 2) + 3 * trained) / ranks / _GB
+    copies = 2 if learner_options(recipe)["keeps_reference"] and not recipe.lora else 1
+    yield "each learner: weights and optimiser", 4 * (total * copies + 3 * trained) / ranks / _GB
+    if recipe.critic:
+        yield "each learner: the critic", 4 * (total + 3 * trained) / ranks / _GB
+    if recipe.judge and recipe.judge.trained:
+        yield "each learner: the judge, if it is as large", 4 * (total * copies + 3 * trained) / ranks / _GB
+    if on_gpus:
+        yield "each learner: the host's memory while it loads", 4 * total / _GB
     activations = max(recipe.micro_batch_tokens, context) * text.hidden_size * kept * size
     yield "each learner: activations of the longest row", (activations + _LOGIT_BYTES) / _GB
     if recipe.ray:

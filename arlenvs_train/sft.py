@@ -19,7 +19,7 @@ from arlenvs_train.algorithms import Likelihood, weights
 from arlenvs_train.config.recipe import Recipe, Sft
 from arlenvs_train.evaluation import run_paths
 from arlenvs_train.folder import Counters, StageFolder
-from arlenvs_train.learner.local import Learner
+from arlenvs_train.learner.local import Learner, Learners
 from arlenvs_train.learner.log_probs import sampled_mask
 from arlenvs_train.metrics import Metrics
 
@@ -38,7 +38,7 @@ class Conversation(Example):
 def train_sft(settings: Sft, rows: Sequence[TokenRow], learner: Learner, folder: StageFolder) -> None:
     steps = steps_of(settings, len(rows))
     size = min(settings.batch_rows, len(rows))
-    counters = folder.resume(learner)
+    counters = folder.resume(Learners(learner))
     with Metrics(folder.path, settings, steps, counters.step) as metrics:
         for step in range(counters.step + 1, steps + 1):
             epoch, at = divmod(step - 1, math.ceil(len(rows) / size))
@@ -53,8 +53,8 @@ def train_sft(settings: Sft, rows: Sequence[TokenRow], learner: Learner, folder:
             }
             metrics.log(counters, values)
             if step % settings.save_every == 0:
-                folder.save(learner, counters)
-    folder.save(learner, counters)
+                folder.save(Learners(learner), counters)
+    folder.save(Learners(learner), counters)
 
 
 def steps_of(settings: Sft, rows: int) -> int:
@@ -69,7 +69,7 @@ def expert_files(recipe: Recipe, tasks: int, folder: Path) -> Iterator[Path]:
             entry.name,
             "expert",
             out=path,
-            protocol=recipe.protocol,
+            protocol=recipe.protocol_of(entry),
             options=entry.all_options,
             chat=entry.chat,
             task_file=entry.task_file,

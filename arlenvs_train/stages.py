@@ -31,6 +31,7 @@ def train(recipe: RecipeSource, out: str | Path, overrides: Mapping[str, Any] | 
     plan = load_plan(recipe, overrides or {})
     folder = Path(out).expanduser().absolute()
     preflight.check_stages(plan.stages)
+    preflight.warn_of_idle_switches(plan.recipe, overrides or {})
     with in_use(folder):
         return run_rl(earlier_stages(plan, folder / "stages"), folder)
 
@@ -102,8 +103,11 @@ def run_rl(recipe: Recipe, path: Path, before: Mapping[str, float] | None = None
             scores = dict(before or test(engine, path, "before"))
             train_rl(engine, folder)
             scores |= test(engine, path, "after")
+            if engine.learners.judge:
+                with atomic_write(folder.judge) as draft:
+                    engine.learners.judge.export(draft, {})
             with atomic_write(folder.model) as draft:
-                engine.learner.export(draft, _notes(recipe))
+                engine.learners.policy.export(draft, _notes(recipe))
         used = {"method": recipe.method, "steps": recipe.steps, "episodes": folder.latest().episodes}
         write_json(path / "result.json", scores | used)
     return read_json(path / "result.json") | {"model": str(folder.model)}
@@ -142,13 +146,14 @@ def _open_learner(stage: Sft, folder: Path) -> Iterator[Learner]:
         return
     from arlenvs_train.cluster.engine import ranks_on_ray
 
-    with ranks_on_ray(stage, folder) as (learner, *_):
-        yield learner
+    with ranks_on_ray(stage, folder) as (ranks, *_):
+        yield ranks.add(stage)
 
 
 def _notes(recipe: Recipe | None) -> dict[str, Any]:
-    """Lets `arlenvs eval --policy hf` use the prompt that the model learnt."""
-    return {"arlenvs_protocol": Path(recipe.protocol or "default").name} if recipe else {}
+    """Lets `arlenvs eval --policy hf` use the prompt that the model learnt, if it learnt one protocol's."""
+    protocols = {recipe.protocol_of(entry) for entry in recipe.env} if recipe else set()
+    return {"arlenvs_protocol": Path(protocols.pop() or "default").name} if len(protocols) == 1 else {}
 
 
 @contextmanager

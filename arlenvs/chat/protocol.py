@@ -1,9 +1,9 @@
 """A protocol is one small file that makes a number comparable with a paper's. It fixes the settings here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, field_validator
 
@@ -100,6 +100,9 @@ class Section(Settings):
             raise DataError(f"{error}\nOr give your own copy as the chat option template=PATH.") from None
 
 
+SectionT = TypeVar("SectionT", bound=Section)
+
+
 class _File(Section):
     """The top level of the file holds for every environment, unless that one's own section says otherwise."""
 
@@ -151,6 +154,15 @@ class Protocol:
         for key in _PATH_OPTIONS:
             self._anchor(merged["options"], key)
         return Section(**merged)
+
+    def with_max_tokens(self, limit: int) -> "Protocol":
+        """This protocol with another limit on each reply."""
+
+        def limited(section: SectionT) -> SectionT:
+            return section.model_copy(update={"sampling": section.sampling | {"max_tokens": limit}})
+
+        sections = {name: limited(section) for name, section in self._file.environments.items()}
+        return replace(self, _file=limited(self._file).model_copy(update={"environments": sections}))
 
     def _anchor(self, settings: dict[str, Any], key: str) -> None:
         """A path in the file is relative to the file."""

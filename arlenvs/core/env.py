@@ -168,6 +168,20 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         """The next command and a short true reason, from only what a player has seen."""
         return None
 
+    def vary_task(self, task: Task, *, harder: bool, seed: int = 0) -> Task | None:
+        """A harder or an easier form of a task, for a curriculum.
+
+        Args:
+            task: A task of this environment, which may itself be a variant.
+            harder: Whether the variant is to be harder than `task`, or else easier.
+            seed: Chooses among the possible variants.
+
+        Returns:
+            A task that can be won within `max_turns`, or None if none is found. Its id alone must be enough for
+            `find_task` to make it again, in any process.
+        """
+        return None
+
     def check_services(self) -> None:
         """Raise `BackendError` if a sandbox, retriever or other service does not answer."""
 

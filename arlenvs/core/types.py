@@ -162,6 +162,7 @@ class Reply:
     player: str | None = None  # who wrote it, if not the policy itself
     # Other fields that its server gave, such as a signature. A history that appends hands them back unchanged.
     extra: dict[str, Any] | None = field(default=None, hash=False)
+    opening_entropy: float | None = None  # summed over its first tokens, where the sampler measures that
 
     @classmethod
     def of(cls, reply: "str | Reply", source: str = "The caller") -> "Reply":

@@ -2,9 +2,11 @@
 
 import hashlib
 import inspect
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from arlenvs._support.hashing import fingerprint
 from arlenvs._support.progress import logged_if_slow
 from arlenvs.chat.messages import open_picture
 from arlenvs.errors import DataError
-from arlenvs.policies.samplers import BatchSampler, Request, Sampled
+from arlenvs.policies.samplers import ENTROPY_CANDIDATES, ENTROPY_TOKENS, BatchSampler, Measured, Request, Sampled
 from arlenvs.policies.tokenizer import ChatTokenizer
 from arlenvs.policies.tokens import TokenPolicy
 
@@ -28,7 +30,8 @@ _CONTENT = (".safetensors", ".bin", ".json", ".jinja")
 class TransformersSampler(BatchSampler):
     """Samples from `model` as it is at that moment, so a learner may share it. Tokens are stamped with `version`.
 
-    A batch holds at most `batch_tokens`, counting the longest prompt and reply for each row.
+    A batch holds at most `batch_tokens`, counting the longest prompt and reply for each row. With `entropies`, a
+    `TokenPolicy`'s replies have their `opening_entropy`.
     """
 
     def __init__(
@@ -39,12 +42,14 @@ class TransformersSampler(BatchSampler):
         batch_tokens: int = 32768,
         context_length: int | None = None,
         autocast: torch.dtype | None = None,
+        entropies: bool = False,
     ) -> None:
         super().__init__()
         self._model = model
         self._tokenizer = tokenizer
         self._batch_tokens = batch_tokens
         self._autocast = autocast
+        self._measured_tokens = ENTROPY_TOKENS if entropies else 0
         own_limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.context_length = min(filter(None, (context_length, own_limit)), default=2**31)
         self.version = 0
@@ -79,8 +84,13 @@ class TransformersSampler(BatchSampler):
         drawn: list[list[tuple[int, float]]] = [[] for _ in requests]
         reasons: list[str | None] = [None] * len(requests)
         active = list(range(len(requests)))  # the request in each of `rows`
-        while True:
-            tokens, logprobs = self._draw(output.logits[rows, -1], requests[0], [rngs[n].random() for n in active])
+        entropies: list[list[float]] = [[] for _ in requests]
+        for position in count():
+            candidates = (output.logits[rows, -1].float() / (requests[0].temperature or 1)).log_softmax(-1)
+            if position < self._measured_tokens:
+                for number, entropy in zip(active, _top_entropy(candidates).tolist(), strict=True):
+                    entropies[number].append(entropy)
+            tokens, logprobs = self._draw(candidates, requests[0], [rngs[n].random() for n in active])
             for number, token, logprob in zip(active, tokens.tolist(), logprobs.tolist(), strict=True):
                 if not reasons[number]:
                     drawn[number].append((token, logprob))
@@ -99,8 +109,8 @@ class TransformersSampler(BatchSampler):
             attended = torch.nn.functional.pad(attended, (0, 1), value=1)
             output = self._forward(tokens[:, None], attended, **{self._cache_name: cache})
         return [
-            Sampled(*zip(*pairs, strict=True), (self.version,) * len(pairs), reason)  # type: ignore[arg-type, call-arg]
-            for pairs, reason in zip(drawn, reasons, strict=True)
+            Measured.of(Sampled(*zip(*pairs, strict=True), (self.version,) * len(pairs), reason), own)  # type: ignore[arg-type, call-arg]
+            for pairs, reason, own in zip(drawn, reasons, entropies, strict=True)
         ]
 
     def _read_prompts(self, requests: Sequence[Request]) -> tuple[Any, Tensor, list[int]]:
@@ -119,9 +129,8 @@ class TransformersSampler(BatchSampler):
             more["position_ids"] = (attended.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         return self._model(input_ids=ids, attention_mask=attended, use_cache=True, **self._last_only, **more)
 
-    def _draw(self, logits: Tensor, request: Request, uniform: Sequence[float]) -> tuple[Tensor, Tensor]:
+    def _draw(self, logprobs: Tensor, request: Request, uniform: Sequence[float]) -> tuple[Tensor, Tensor]:
         """By the inverse of the distribution function, so that a row's draw depends on its own seed alone."""
-        logprobs = (logits.float() / (request.temperature or 1)).log_softmax(-1)
         weights = logprobs.exp().nan_to_num(1.0)
         if self._tokenizer.sees_pictures:  # a sampled mark would stand for a picture that is not there
             weights[:, self._model.config.image_token_id] = 0
@@ -141,6 +150,12 @@ class TransformersSampler(BatchSampler):
             if any(stop in tail for stop in request.stop):
                 return "stop"
         return "length" if len(drawn) >= request.max_tokens else None
+
+
+def _top_entropy(logprobs: Tensor) -> Tensor:
+    vocabulary = logprobs.shape[-1]
+    likeliest = logprobs.topk(min(ENTROPY_CANDIDATES, vocabulary)).values.exp()
+    return torch.special.entr(likeliest).sum(-1) / math.log(vocabulary)  # type: ignore[no-any-return]
 
 
 def _truncated(weights: Tensor, top_p: float, top_k: int) -> Tensor:

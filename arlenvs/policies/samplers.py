@@ -11,6 +11,9 @@ from typing import NamedTuple
 Ids = tuple[int, ...]
 # An episode that ends is replaced a few passes of the event loop later. Its successor belongs to the next batch.
 _SETTLING_PASSES = 8
+# ARPO measures entropy over this many of the likeliest candidates, at this many of a reply's first tokens.
+ENTROPY_CANDIDATES = 10
+ENTROPY_TOKENS = 20
 
 
 class Request(NamedTuple):
@@ -34,6 +37,21 @@ class Sampled(NamedTuple):
     logprobs: tuple[float, ...]  # at the temperature, before top_p and top_k
     policy_versions: Ids
     finish_reason: str  # "stop" or "length"
+
+
+class Measured(Sampled):
+    """A reply with the entropy at each of its first tokens. That is no field, so it unpacks as any `Sampled`."""
+
+    entropies: tuple[float, ...] = ()  # from 0 to 1, in units of the most that the vocabulary allows
+
+    @classmethod
+    def of(cls, sampled: Sampled, entropies: Sequence[float]) -> Sampled:
+        """`sampled` itself, if there are no `entropies`."""
+        if not entropies:
+            return sampled
+        measured = cls(*sampled)
+        measured.entropies = tuple(entropies[: min(ENTROPY_TOKENS, len(sampled.token_ids))])
+        return measured
 
 
 class Sampler(ABC):

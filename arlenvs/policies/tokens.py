@@ -14,7 +14,7 @@ from arlenvs.core.types import Message, Reply, Tool, Usage
 from arlenvs.errors import ContextOverflowError, DataError, OptionError
 from arlenvs.policies.base import Answerer, Player, Policy, Query, QueryError, before_stop, sampling_for
 from arlenvs.policies.ledger import Entry, TokenLedger
-from arlenvs.policies.samplers import Ids, Request, Sampled, Sampler
+from arlenvs.policies.samplers import Ids, Measured, Request, Sampled, Sampler
 from arlenvs.policies.tokenizer import ChatTokenizer
 
 _DEFAULTS: dict[str, Any] = {"temperature": 1.0, "top_p": 1.0, "top_k": -1, "max_tokens": 512, "stop": ()}
@@ -179,6 +179,7 @@ def _with_tokens(reply: Reply, prompt: Ids, sampled: Sampled) -> Reply:
         token_ids=sampled.token_ids,
         logprobs=sampled.logprobs,
         policy_versions=sampled.policy_versions,
+        opening_entropy=sum(sampled.entropies) if isinstance(sampled, Measured) else None,
     )
 
 

@@ -2,7 +2,7 @@
 
 from arlenvs.rewards.base import Part, Reward, apply
 from arlenvs.rewards.judge import Judge
-from arlenvs.rewards.rules import Function, Invalid, Length, Outcome, Overlong, ToolCalls
+from arlenvs.rewards.rules import Function, Invalid, Length, Metric, Outcome, Overlong, ToolCalls
 from arlenvs.rewards.shaping import Barrier, Lyapunov, Progress
 from arlenvs.rewards.specs import parse
 
@@ -13,6 +13,7 @@ __all__ = [
     "Judge",
     "Length",
     "Lyapunov",
+    "Metric",
     "Outcome",
     "Overlong",
     "Part",

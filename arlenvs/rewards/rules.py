@@ -15,7 +15,7 @@ from arlenvs._support.threads import in_thread
 from arlenvs.core.calls import calls_in
 from arlenvs.core.env import Env
 from arlenvs.core.types import Episode, Reply, Role, replies_by_turn
-from arlenvs.errors import BackendError, OptionError
+from arlenvs.errors import BackendError, OptionError, unknown
 from arlenvs.rewards.base import Part, Reward, on_last_turn
 
 _CHARS_PER_TOKEN = 4
@@ -30,6 +30,20 @@ class Outcome(Reward):
 
     async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
         return Part(on_last_turn(episode, self.success if episode.success else self.failure))
+
+
+class Metric(Reward):
+    """One of the environment's own metrics of the episode, such as `choice_seen` in BFCL's pool."""
+
+    key: str
+    missing: float | None = None  # for an episode that lacks it; by default that is an error
+
+    async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
+        metrics = episode.info.get("metrics", {})
+        value = metrics.get(self.key, self.missing)
+        if value is None:
+            raise OptionError(f"{episode.task_id}: {unknown('metric', self.key, metrics)} Or set missing=0.")
+        return Part(on_last_turn(episode, value))
 
 
 class Invalid(Reward):

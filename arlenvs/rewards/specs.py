@@ -9,11 +9,12 @@ from arlenvs._support.settings import load_object
 from arlenvs.errors import OptionError, unknown
 from arlenvs.rewards.base import Reward
 from arlenvs.rewards.judge import Judge
-from arlenvs.rewards.rules import Function, Invalid, Length, Outcome, Overlong, ToolCalls
+from arlenvs.rewards.rules import Function, Invalid, Length, Metric, Outcome, Overlong, ToolCalls
 from arlenvs.rewards.shaping import Barrier, Lyapunov, Progress
 
 _KINDS: dict[str, type[Reward]] = {
-    kind.kind(): kind for kind in (Outcome, Invalid, Length, Overlong, ToolCalls, Judge, Progress, Lyapunov, Barrier)
+    kind.kind(): kind
+    for kind in (Outcome, Metric, Invalid, Length, Overlong, ToolCalls, Judge, Progress, Lyapunov, Barrier)
 }
 # What each shaping mode adds to the outcome.
 _MODES: dict[str, tuple[type[Reward], ...]] = {

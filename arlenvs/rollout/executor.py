@@ -13,6 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -22,6 +23,7 @@ from arlenvs.policies.base import Policy
 from arlenvs.rewards.base import Part, with_parts
 from arlenvs.rollout.rollout import Rollout
 from arlenvs.rollout.spec import EnvSpec, Job
+from arlenvs.rollout.tree import Tree, play_tree
 
 # With this many failed jobs in a row beyond those in play, the backend is gone and the rest would only wait.
 _FAILURES_IN_A_ROW = 50
@@ -53,6 +55,7 @@ class Result(NamedTuple):
     episode: Episode | None  # None if the job failed
     failures: list[Episode]  # a record of each try that ended in an error
     parts: dict[str, Part]  # the rewards that were worked out, by name
+    leaves: tuple[Episode, ...] = ()  # all the episodes of a tree, of which `episode` is the first
 
 
 class Executor(ABC):
@@ -127,6 +130,8 @@ class LocalExecutor(Executor):
 
     async def run(self, job: Job) -> Result:
         """Play the job unless it is only to be scored, and score it if it asks for that."""
+        if job.tree:
+            return await self._run_tree(job, job.tree)
         result = Result(job, job.recorded, failures=[], parts={})
         if job.recorded is None or job.turn is not None:
             async with self._slots:
@@ -159,8 +164,7 @@ class LocalExecutor(Executor):
         if job.branch_point:
             rollout = (await self._branch_point(job)).fork(seed=job.seed, sample=job.sample)
         else:
-            task = job.spec.env.choose_task({"task": job.task_id})
-            rollout = Rollout(job.spec.chat.fork(), task, seed=job.seed, sample=job.sample, step=job.step)
+            rollout = _new_rollout(job, job.sample)
         try:
             return await rollout.play(self.assignment.policy)
         except (Exception, asyncio.CancelledError) as error:
@@ -175,6 +179,25 @@ class LocalExecutor(Executor):
             fault.episode = rollout.episode("error", f"{fault}\n\n{traceback.format_exc()}")
             raise fault from None
 
+    async def _run_tree(self, job: Job, tree: Tree) -> Result:
+        """A tree holds one slot, and a fault in any of its episodes has all of it played again."""
+        leaves: list[Episode] = []
+
+        async def play(_: Result) -> Episode:
+            assert self.assignment.policy is not None
+            leaves[:] = await play_tree(
+                tree, partial(_new_rollout, job), self.assignment.policy, first_sample=job.sample
+            )
+            return leaves[0]
+
+        async with self._slots:
+            result = await self._tried(play, Result(job, None, failures=[], parts={}))
+        if result.episode and job.score:
+            scoring = (self._tried(self._score, result._replace(episode=leaf, parts={})) for leaf in leaves)
+            leaves[:] = [scored.episode for scored in await asyncio.gather(*scoring) if scored.episode]
+        is_whole = len(leaves) == tree.size
+        return result._replace(episode=leaves[0], leaves=tuple(leaves)) if is_whole else result._replace(episode=None)
+
     async def _branch_point(self, job: Job) -> Rollout:
         """The continuations of one point come one after another, and all fork the very same state."""
         if not self._last_branch or self._last_branch[0] != job.branch_point:
@@ -183,7 +206,7 @@ class LocalExecutor(Executor):
 
     async def _score(self, result: Result) -> Episode:
         """Work out each reward that the episode lacks, or whose value may have changed."""
-        job, episode, _, parts = result
+        job, episode, parts = result.job, result.episode, result.parts
         assert episode is not None
         for reward in job.spec.rewards:
             is_stored = bool(episode.turns) and all(reward.name in turn.parts for turn in episode.turns)
@@ -228,6 +251,11 @@ def failure_of(job: Job, error: str) -> Episode:
 def without_traceback(failure: Episode) -> str:
     """The error of a failed episode, for a message. The record of a policy's exception goes on with its traceback."""
     return str(failure.error).partition("\n\nTraceback")[0].partition("\n\n  + Exception Group")[0]
+
+
+def _new_rollout(job: Job, sample: int) -> Rollout:
+    task = job.spec.env.choose_task({"task": job.task_id})
+    return Rollout(job.spec.chat.fork(), task, seed=job.seed, sample=sample, step=job.step)
 
 
 async def _retraced(job: Job) -> Rollout:

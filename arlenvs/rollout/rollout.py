@@ -86,19 +86,14 @@ class Rollout:
         """
         with closing(self), policy.in_play():
             try:
-                if self._branch is None:
-                    self._see(*await self.chat.areset(**self._begin()))
-                    if isinstance(policy, Driver):
-                        self.info = self.chat.unwrapped.info | {"observation": self.info["observation"]}
-                        return await policy._drive(self)
+                await self.begin()
+                if self._branch is None and isinstance(policy, Driver):
+                    self.info = self.chat.unwrapped.info | {"observation": self.info["observation"]}
+                    return await policy._drive(self)
                 self.is_policys_turn = True
                 player = policy.start(self.chat, self.seed)
                 while not self.stop_reason:
-                    self.is_policys_turn = True
-                    asked = perf_counter()
-                    reply = Reply.of(await player(copies_of(self._messages)), f"The policy {policy.name}")
-                    self.is_policys_turn = False
-                    await self.step(reply, policy.name, policy_seconds=perf_counter() - asked)
+                    await self.ask(player, policy.name)
                 return self.episode(self.stop_reason)
             except ContextOverflowError as error:
                 return self.episode("context", str(error))
@@ -106,9 +101,23 @@ class Rollout:
                 error.episode = self.episode("error", str(error))
                 raise
 
+    async def begin(self) -> None:
+        """Begin the task, unless this is a fork, which goes on from where it was made."""
+        if self._branch is None:
+            self._see(*await self.chat.areset(**self._reset_arguments()))
+
+    async def ask(self, player: Player, name: str) -> Reply:
+        """Have the player of the policy with this name give one reply, and play it."""
+        self.is_policys_turn = True
+        asked = perf_counter()
+        reply = Reply.of(await player(copies_of(self._messages)), f"The policy {name}")
+        self.is_policys_turn = False
+        await self.step(reply, name, policy_seconds=perf_counter() - asked)
+        return reply
+
     def reset(self, options: dict[str, Any] | None = None) -> None:
         """Begin the task. `options` are those of `Env.reset`, for a task that its id alone does not name."""
-        self._see(*self.chat.reset(**self._begin(options)))
+        self._see(*self.chat.reset(**self._reset_arguments(options)))
 
     async def step(self, reply: Reply, player: str, *, policy_seconds: float = 0.0) -> float:
         """Play and record one reply, which `player` wrote. Returns the environment's reward."""
@@ -224,8 +233,8 @@ class Rollout:
         """Release what the episode holds. Its record can still be read, and it can still be forked."""
         self.chat.unwrapped.release_episode()
 
-    def _begin(self, options: dict[str, Any] | None = None) -> dict[str, Any]:
-        """The arguments of the reset. They are recorded first, in case it fails."""
+    def _reset_arguments(self, options: dict[str, Any] | None = None) -> dict[str, Any]:
+        """They are recorded first, in case the reset fails."""
         self._reset = {"seed": self.seed % 2**32, "options": options or {"task": self.task.id}}
         self._turns = ()
         self.info = {}

@@ -25,6 +25,7 @@ from arlenvs.errors import OptionError
 from arlenvs.policies.tokenizer import ChatTokenizer
 from arlenvs.policies.tokens import check_chat
 from arlenvs.rewards import Reward
+from arlenvs.rollout.tree import Tree
 
 _SCHEMES = ("http://", "https://", "ws://", "wss://")
 
@@ -192,6 +193,10 @@ class EnvSpec:
         kept = {key: value for key, value in classic_editions(recorded_chat).items() if getattr(usual, key) != value}
         return replace(self, chat_options={**kept, **self.chat_options})
 
+    def with_max_tokens(self, limit: int) -> Self:
+        """This spec with another limit on each reply than its protocol's."""
+        return replace(self, protocol=self.protocol.with_max_tokens(limit))
+
     def check_shown_by(self, tokenizer: ChatTokenizer) -> None:
         """Raise `OptionError` if the model's chat template cannot show this spec's tools or images."""
         check_chat(tokenizer, self.chat)
@@ -216,6 +221,7 @@ class Job(NamedTuple):
     recorded: Episode | None = None  # an earlier episode to branch from or, with no `turn`, only to score
     turn: int | None = None  # how many of the recorded turns are played again before the policy takes over
     score: bool = False  # with the spec's rewards
+    tree: Tree | None = None  # makes it a whole group, whose samples are numbered from `sample` on
 
     @property
     def branch_point(self) -> tuple[EnvSpec, str, int, int] | None:

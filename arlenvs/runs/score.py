@@ -87,7 +87,7 @@ async def _score_run(folder: Path, executor: Executor, drop: Sequence[str]) -> N
             run = Run(folder)
             jobs = (Job(specs[e.env], e.task_id, e.sample, recorded=e, score=True) for e in run.episodes())
             try:
-                async for job, episode, failures, parts in executor.results(jobs):
+                async for job, episode, failures, parts, _ in executor.results(jobs):
                     assert job.recorded is not None
                     for name, part in parts.items():
                         stored = [turn.parts.get(name) for turn in job.recorded.turns]

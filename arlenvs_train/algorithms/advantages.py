@@ -6,12 +6,12 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from arlenvs import OptionError
 from arlenvs_train.algorithms.switches import Switches, chosen
-
-Array = NDArray[np.float64]
+from arlenvs_train.algorithms.values import Array, gae
+from arlenvs_train.sections import AutoTool, Critic
 
 _EPSILON = 1e-6
 
@@ -88,15 +88,64 @@ def empg(rows: Rows, switches: Switches) -> Array:
     return shaped - float(shaped.mean())
 
 
+def same_turn(rows: Rows, switches: Switches) -> Array:
+    """RLAnything's: a turn is compared with the turns that have the same number in its group."""
+    numbers = _within(rows.trajectory, np.zeros(len(rows.reward)), lambda members: np.arange(len(members)))
+    score, result = rows.score(), np.zeros(len(rows.reward))
+    for members in _members(zip(rows.group, numbers, strict=True)):
+        if len(members) > 1:
+            mean, std = _moments(score[members])
+            result[members] = _centred(score[members], mean, std if switches.divide_by_std else None)
+    return result
+
+
+def plackett_luce(rows: Rows, switches: Switches) -> Array:
+    """AutoTool's weights: an episode's chance to be ranked first in its group, where an average one has 1.
+
+    A group whose episodes tie has the old policy as its target, and so gets 0.
+    """
+    returns = _within(rows.trajectory, rows.reward + rows.own_reward, np.sum) / (switches.autotool or AutoTool()).beta
+    result = np.zeros(len(returns))
+    for members in _members(rows.group):
+        odds = np.exp(returns[members] - returns[members].max())
+        of_each = [odds[own[0]] for own in _members(rows.trajectory[row] for row in members)]
+        result[members] = 0 if np.allclose(odds, 1) else odds / np.mean(of_each)
+    return result
+
+
+def value_targets(rows: Rows, values: Array, switches: Switches) -> Array:
+    """What a critic that gave these `values` is to learn, as [row, token]."""
+    critic = switches.critic or Critic()
+    if critic.across_turns:
+        rewards, chains = rows.reward, rows.trajectory
+    else:
+        rewards, chains = rows.score() - rows.own_reward, range(len(values))
+    discounts = {"gamma": switches.gamma, "lam": critic.lam}
+    shared = gae(rewards, values, rows.mask, chains=chains, **discounts)
+    own = gae(rows.own_reward, np.zeros(values.shape), rows.mask, chains=range(len(values)), **discounts)
+    return np.where(rows.mask, values + shared + own, 0)
+
+
+def _by_critic(rows: Rows, switches: Switches) -> Array:
+    raise OptionError("advantage=gae needs a critic's values.")
+
+
 ESTIMATORS: dict[str, Callable[[Rows, Switches], Array]] = {
-    way.__name__: way for way in (grpo, dr_grpo, rloo, reinforce_pp, reinforce_pp_baseline, gigpo, empg)
-}
-BY_TURN = ("gigpo", "empg")  # these need a row for each turn
+    way.__name__: way
+    for way in (grpo, dr_grpo, rloo, reinforce_pp, reinforce_pp_baseline, gigpo, empg, same_turn, plackett_luce)
+} | {"gae": _by_critic}
+BY_TURN = ("gigpo", "empg", "same_turn", "plackett_luce")  # these need a row for each turn
+WITHOUT_GROUPS = ("gae", "reinforce_pp")  # these can learn from one episode of each task
 
 
-def advantages(rows: Rows, switches: Switches, rng: np.random.Generator | None = None) -> Array:
-    """The [row, token] matrix of the chosen estimator."""
-    values = np.asarray(chosen("advantage", switches.advantage, ESTIMATORS)(rows, switches), np.float64)
+def advantages(
+    rows: Rows, switches: Switches, rng: np.random.Generator | None = None, *, critic_values: Array | None = None
+) -> Array:
+    """The [row, token] matrix of the chosen estimator. `gae` needs the critic's values in that shape."""
+    if switches.advantage == "gae" and critic_values is not None:
+        values = _whitened(value_targets(rows, critic_values, switches) - critic_values, rows.mask)
+    else:
+        values = np.asarray(chosen("advantage", switches.advantage, ESTIMATORS)(rows, switches), np.float64)
     if values.shape not in (rows.mask.shape, rows.reward.shape):
         raise OptionError(f"advantage={switches.advantage} gave the shape {values.shape}, not {rows.reward.shape}.")
     if switches.shuffle_advantages:
@@ -111,7 +160,7 @@ def _members(keys: Iterable[Hashable]) -> list[list[int]]:
     return list(found.values())
 
 
-def _within(keys: Iterable[Hashable], values: Array, reduce: Callable[[Array], float]) -> Array:
+def _within(keys: Iterable[Hashable], values: Array, reduce: Callable[[Array], ArrayLike]) -> Array:
     result = np.zeros(len(values))
     for members in _members(keys):
         result[members] = reduce(values[members])

@@ -33,7 +33,17 @@ def oversample(draw: Draw, size: int, switches: Switches, rng: np.random.Generat
     return kept * repeats + [kept[at] for at in sorted(rng.permutation(len(kept))[:rest])]
 
 
-FILTERS = {way.__name__: way for way in (none, dynamic, oversample)}
+def mixed(draw: Draw, size: int, switches: Switches, rng: np.random.Generator) -> list[Group]:
+    """RLAnything's filter: one draw, without the groups that are nearly all won or nearly all lost."""
+    return [group for group in draw(size) if 1 / 8 <= success_of(group) <= 7 / 8]
+
+
+FILTERS = {way.__name__: way for way in (none, dynamic, oversample, mixed)}
+
+
+def success_of(group: Group) -> float:
+    """The share of its episodes that won."""
+    return sum(bool(episode.success) for episode in group) / len(group)
 
 
 def select_groups(draw: Draw, size: int, step: int, switches: Switches, rng: np.random.Generator) -> list[Group]:

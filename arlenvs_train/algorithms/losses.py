@@ -64,9 +64,27 @@ def sapo(tokens: Tokens, switches: Switches) -> Tensor:
     return -tokens.advantage * 4 / tau * torch.sigmoid(tau * (tokens.ratio - 1))
 
 
+def likelihood(tokens: Tokens, switches: Switches) -> Tensor:
+    """Cross-entropy, in which the advantage is each token's weight."""
+    return -tokens.advantage * tokens.log_prob
+
+
 LOSSES: dict[str, Callable[[Tokens, Switches], Tensor]] = {
-    loss.__name__: loss for loss in (ppo_clip, gspo, cispo, sapo)
+    loss.__name__: loss for loss in (ppo_clip, gspo, cispo, sapo, likelihood)
 }
+
+
+def standard_scores(values: Tensor, mask: Tensor) -> Tensor:
+    """Over the tokens in the mask. They are all 0 where those are equal, or fewer than two."""
+    sample = values[mask].double()
+    deviation = sample.std() if len(sample) > 1 and sample.min() < sample.max() else torch.inf
+    return torch.where(mask, (values - sample.mean()) / deviation, 0)
+
+
+def with_gradient_past_clip(losses: Tensor, tokens: Tokens, chosen_tokens: Tensor, switches: Switches) -> Tensor:
+    """AEPO's clip: the same losses, but a chosen token above the upper bound has the gradient of one on it."""
+    is_above = (tokens.advantage > 0) & (tokens.ratio > 1 + switches.eps_high)
+    return torch.where(chosen_tokens & is_above, losses * (tokens.log_prob - tokens.log_prob.detach()).exp(), losses)
 
 
 def sequence_mask(tokens: Tokens, delta: float | None) -> Tensor:
@@ -106,3 +124,14 @@ AGGREGATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def weights(mask: Tensor, aggregation: str) -> Tensor:
     return chosen("aggregation", aggregation, AGGREGATIONS)(mask.double()) * mask  # type: ignore[no-any-return]
+
+
+def part_of(matrix: Tensor, rows: list[int], like: Tensor) -> Tensor:
+    """These rows of a mini-batch's matrix, with the width, the device and the precision of `like`."""
+    part = matrix[rows, : like.shape[1]].to(like.device)
+    return part.to(like.dtype) if part.is_floating_point() else part
+
+
+def weighted(values: Tensor, token_weights: Tensor) -> Tensor:
+    """Their sum, in which a token of no weight counts for nothing even if its value is not finite."""
+    return torch.where(token_weights != 0, values * token_weights, 0).sum()

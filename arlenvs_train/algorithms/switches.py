@@ -6,11 +6,12 @@ The defaults and the presets follow ARLArena's code, not its paper.
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from arlenvs import OptionError
 from arlenvs._support.settings import NestedSettings, load_object
 from arlenvs.errors import unknown
+from arlenvs_train.sections import Aepo, AutoTool, Critic
 
 _SEQUENCE_MASK = {"seq_mask_delta": 0.003}
 _FILTER = {"filter": "dynamic"}
@@ -18,6 +19,8 @@ _GIGPO = {"advantage": "gigpo"}
 _SAPO = {"loss": "sapo"}
 _CISPO = {"loss": "cispo", "eps_low": 1.0}
 _GSPO = {"loss": "gspo", "eps_low": 0.003, "eps_high": 0.004, "aggregation": "seq-mean-token-mean"}
+_NO_TERMS = {"kl_coef": 0.0, "entropy_coef": 0.0}
+_ARPO = {"statistics": "trajectory", **_NO_TERMS, "branching": {}}
 PRESETS: dict[str, dict[str, Any]] = {
     "grpo": {},
     "grpo_st": {"aggregation": "seq-mean-token-mean"},
@@ -48,6 +51,24 @@ PRESETS: dict[str, dict[str, Any]] = {
             "overlong,limit=20480,buffer=4096,per=episode",
         ],
     },
+    "ppo": {"advantage": "gae", "gamma": 1.0, "critic": {}},
+    "arpo": _ARPO,
+    "aepo": {**_ARPO, "branching": {"penalty": 0.05, "probe": True}, "aepo": {}},
+    "rlanything": {
+        "advantage": "same_turn",
+        "filter": "mixed",
+        "entropy_coef": 0.0,
+        "rewards": ["outcome,success=1,failure=-1"],
+        "judge": {},
+        "variants": {},
+    },
+    "autotool": {
+        "loss": "likelihood",
+        "advantage": "plackett_luce",
+        "aggregation": "seq-mean-token-sum",
+        **_NO_TERMS,
+        "autotool": {},
+    },
 }
 
 
@@ -72,7 +93,7 @@ class Switches(NestedSettings):
     advantage: str = "grpo"
     statistics: Literal["turn", "trajectory"] = "turn"  # what a group's mean and deviation are taken over
     divide_by_std: bool = True
-    gamma: float = Field(0.95, ge=0, le=1)  # gigpo: for each turn; reinforce_pp: for each token
+    gamma: float = Field(0.95, ge=0, le=1)  # gigpo: for each turn; reinforce_pp and gae: for each token
     step_weight: float = 1.0  # gigpo
     similarity_threshold: float | None = Field(None, gt=0, le=1)  # gigpo: how alike two anchors must be
     empg_k: float = 1.0
@@ -92,6 +113,21 @@ class Switches(NestedSettings):
     mask_void: bool = True  # an episode that ended in a void turn is not trained, but counts in its group
     mask_cut_short: bool = False  # likewise for a row that ran into a token limit
     row_unit: Literal["auto", "turn"] = "auto"  # auto: a trajectory where history appends, if the advantage allows
+
+    # Sections, which are off unless a method or the recipe has them.
+    critic: Critic | None = None
+    aepo: Aepo | None = None
+    autotool: AutoTool | None = None
+
+    @field_validator("critic", "aepo", "autotool", mode="before")
+    @classmethod
+    def _section(cls, value: Any) -> Any:
+        return on_or_off(value)
+
+
+def on_or_off(value: Any) -> Any:
+    """A section may be given as true, for its defaults, or as false."""
+    return ({} if value else None) if isinstance(value, bool) else value
 
 
 def chosen(switch: str, name: str, built_in: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:

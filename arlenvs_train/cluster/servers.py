@@ -7,6 +7,7 @@ from pathlib import Path
 import ray
 import torch
 
+from arlenvs.policies.samplers import Measured
 from arlenvs.rollout.tokens import Request, Sampled, Sampler
 from arlenvs.rollout.tokens.hf import TransformersSampler, load_model
 from arlenvs_train.config.recipe import Recipe
@@ -29,8 +30,8 @@ class Server(Sampler):
             self._open.set()
 
     @abstractmethod
-    async def _generate(self, request: Request) -> tuple[tuple[int, ...], tuple[float, ...], str]:
-        """Ids, log-probs, and why it ended: "stop", "length" or "abort"."""
+    async def _generate(self, request: Request) -> Sampled:
+        """Its versions are not read, and it may also end in "abort". For a branching method it is `Measured`."""
 
     @abstractmethod
     async def _load(self, folder: Path, version: int) -> None: ...
@@ -40,6 +41,7 @@ class Server(Sampler):
 
     async def sample(self, request: Request) -> Sampled:
         so_far = Sampled((), (), (), "abort")
+        entropies: list[float] = []
         while so_far.finish_reason == "abort" and (done := len(so_far.token_ids)) < request.max_tokens:
             while not self._open.is_set():
                 await self._open.wait()
@@ -50,20 +52,25 @@ class Server(Sampler):
             )
             self._running += 1
             try:
-                ids, logprobs, reason = await self._generate(rest)
+                piece = await self._generate(rest)
             finally:
                 self._running -= 1
+            ids, logprobs, _, reason = piece
+            entropies += piece.entropies if isinstance(piece, Measured) else ()
             versions = so_far.policy_versions + (self._version,) * len(ids)
             so_far = Sampled(so_far.token_ids + ids, so_far.logprobs + logprobs, versions, reason)
             # The engine sees no stop string that began before the update.
             if done and request.stop and (end := self._tokenizer.reply_length(so_far.token_ids, request.stop)):
-                return Sampled(so_far.token_ids[:end], so_far.logprobs[:end], versions[:end], "stop")
-        return so_far._replace(finish_reason="length") if so_far.finish_reason == "abort" else so_far
+                so_far = Sampled(so_far.token_ids[:end], so_far.logprobs[:end], versions[:end], "stop")
+        reason = "length" if so_far.finish_reason == "abort" else so_far.finish_reason
+        return Measured.of(so_far._replace(finish_reason=reason), entropies)
 
-    async def update(self, folder: Path, version: int) -> None:
+    async def update(self, folder: Path | None, version: int) -> None:
+        """Take the weights in `folder`. With None, the start's are still the right ones."""
         async with self._updating:
             await self.pause()
-            await self._load(folder, version)
+            if folder:
+                await self._load(folder, version)
             self._is_behind = False
             await self.resume(version)
 
@@ -92,9 +99,8 @@ class TransformersServer(Server):
         super().__init__(recipe)
         self._sampler = self._sampler_of(load_model(str(recipe.model)))
 
-    async def _generate(self, request: Request) -> tuple[tuple[int, ...], tuple[float, ...], str]:
-        ids, logprobs, _, reason = await self._sampler.sample(request)
-        return ids, logprobs, reason
+    async def _generate(self, request: Request) -> Sampled:
+        return await self._sampler.sample(request)
 
     async def _load(self, folder: Path, version: int) -> None:
         model = load_model(str(self._recipe.model if self._recipe.lora else folder))
@@ -107,4 +113,6 @@ class TransformersServer(Server):
     def _sampler_of(self, model: torch.nn.Module) -> TransformersSampler:
         recipe = self._recipe
         placed = model.to(recipe.device, torch.bfloat16 if recipe.in_bf16(recipe.device == "cuda") else None)
-        return TransformersSampler(placed, self._tokenizer, batch_tokens=recipe.sample_batch_tokens)
+        return TransformersSampler(
+            placed, self._tokenizer, batch_tokens=recipe.sample_batch_tokens, entropies=bool(recipe.branching)
+        )

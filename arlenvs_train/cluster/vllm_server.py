@@ -1,5 +1,6 @@
 """The sampling server over vLLM."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from arlenvs.rollout.tokens import Request
+from arlenvs.policies.samplers import ENTROPY_CANDIDATES, ENTROPY_TOKENS, Measured
+from arlenvs.rollout.tokens import Request, Sampled
 from arlenvs.rollout.tokens.hf import load_config, open_picture
 from arlenvs_train.cluster.servers import Server
 from arlenvs_train.config.recipe import Recipe
@@ -36,11 +38,13 @@ def engine_arguments(recipe: Recipe, shares_gpus: bool) -> AsyncEngineArgs:
         "mm_processor_kwargs": recipe.processor or None if load_config(str(recipe.model))[1] else None,
         "disable_log_stats": True,
         "enforce_eager": not on_gpu,
-        "gpu_memory_utilization": 0.15 if not on_gpu else 0.4 if shares_gpus else 0.85,
+        "gpu_memory_utilization": 0.15 if not on_gpu else 0.5 if shares_gpus else 0.85,
     }
     if recipe.lora:
         arguments |= {"enable_lora": True, "max_lora_rank": min(r for r in _LORA_RANKS if r >= recipe.lora.rank)}
     if on_gpu:
+        # An engine that is made in a program gets the small limits of vLLM's tests. These are its server's on an H100.
+        arguments |= {"max_num_batched_tokens": 8192, "max_num_seqs": 1024}
         transfer = {"backend": "ipc" if shares_gpus else "nccl"}
         arguments |= {"enable_sleep_mode": shares_gpus, "weight_transfer_config": transfer}
         arguments |= {"tensor_parallel_size": recipe.ray.gpus_per_engine, "distributed_executor_backend": "mp"}
@@ -60,14 +64,18 @@ class VllmServer(Server):
         super().__init__(recipe)
         if shares_gpus:  # CUDA IPC handles hold classes, which reach vLLM's own core process only as pickles
             os.environ["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
+        elif recipe.device == "cuda":  # as verl sets it for engines that receive weights by NCCL
+            os.environ.setdefault("NCCL_CUMEM_ENABLE", "0")
         self._engine = AsyncLLM.from_engine_args(engine_arguments(recipe, shares_gpus))
         self._adapter: LoRARequest | None = None
         self._names = map(str, count())
         self._in_progress = set[str]()
         self._is_asleep = False
-        self._banned = getattr(load_config(str(recipe.model))[0], "image_token_id", None)
+        config = load_config(str(recipe.model))[0]
+        self._banned = getattr(config, "image_token_id", None)
+        self._vocabulary: int = config.get_text_config().vocab_size
 
-    async def _generate(self, request: Request) -> tuple[tuple[int, ...], tuple[float, ...], str]:
+    async def _generate(self, request: Request) -> Sampled:
         # vLLM expands each picture's mark by itself.
         prompt: Any = {"prompt_token_ids": list(self._tokenizer.with_bare_marks(request.prompt_ids, request.images))}
         prompt |= {"multi_modal_data": {"image": list(map(open_picture, request.images))}} if request.images else {}
@@ -78,7 +86,7 @@ class VllmServer(Server):
             stop=list(request.stop),
             stop_token_ids=list(self._tokenizer.stop_ids),
             logit_bias=None if self._banned is None else {self._banned: -100},
-            logprobs=0,
+            logprobs=min(ENTROPY_CANDIDATES, self._vocabulary) if self._recipe.branching else 0,
             detokenize=bool(request.stop),
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
@@ -93,7 +101,14 @@ class VllmServer(Server):
         if request.images and reply.token_ids and tuple(last.prompt_token_ids) != request.prompt_ids:
             raise ValueError("vLLM gave a picture other tokens than the processor did. See vllm.mm_processor_kwargs.")
         logprobs = (options[id_].logprob for id_, options in zip(reply.token_ids, reply.logprobs or (), strict=True))
-        return tuple(reply.token_ids), tuple(logprobs), reply.finish_reason
+        opening = (reply.logprobs or ())[:ENTROPY_TOKENS] if self._recipe.branching else ()
+        sampled = Sampled(tuple(reply.token_ids), tuple(logprobs), (), reply.finish_reason)
+        return Measured.of(sampled, list(map(self._top_entropy, opening)))
+
+    def _top_entropy(self, options: dict[int, Any]) -> float:
+        """vLLM adds the sampled token to the likeliest ones."""
+        likeliest = sorted((option.logprob for option in options.values()), reverse=True)[:ENTROPY_CANDIDATES]
+        return -sum(math.exp(each) * each for each in likeliest if each > -math.inf) / math.log(self._vocabulary)
 
     async def _interrupt(self) -> None:
         await self._engine.abort(list(self._in_progress))
@@ -108,7 +123,7 @@ class VllmServer(Server):
         self._adapter = LoRARequest(f"step-{version}", version + 1, str(folder))
         await self._engine.add_lora(self._adapter)
 
-    async def update(self, folder: Path, version: int) -> None:
+    async def update(self, folder: Path | None, version: int) -> None:
         with _ending_with_the_core():
             await super().update(folder, version)
 
@@ -127,7 +142,7 @@ class VllmServer(Server):
     async def sleep(self) -> None:
         with _ending_with_the_core():
             await self.pause()
-            await self._engine.sleep(level=1)
+            await self._engine.sleep(level=1 if self._recipe.lora else 2)  # 2 drops the weights, which are sent anew
         self._is_asleep = True
 
     async def wake(self, part: str) -> None:

@@ -12,7 +12,9 @@ from arlenvs._support.settings import key_value_pairs, parse_yaml
 from arlenvs.datasets.files import read_text
 from arlenvs.errors import unknown
 from arlenvs_train.algorithms import PRESETS
+from arlenvs_train.algorithms.switches import on_or_off
 from arlenvs_train.config.recipe import Common, Recipe, Sft
+from arlenvs_train.sections import SECTIONS
 
 RecipeSource = str | Path | Mapping[str, Any]
 
@@ -57,7 +59,7 @@ def load_plan(source: RecipeSource, overrides: Mapping[str, Any]) -> Plan:
         # Later stages rest on the earlier ones, so a longer run means a longer last stage.
         given_here = {key: value for key, value in given.items() if key != "steps" or number == len(listed)}
         values = _with(_with(_with(PRESETS[method] | top, own), per_method.get(method) or {}), given_here)
-        stages.append(Recipe.parse(values | {"method": method}))
+        stages.append(Recipe.parse(values | _sections(PRESETS[method], values) | {"method": method}))
     if not isinstance(stages[-1], Recipe):
         raise OptionError("The last stage of a recipe is rl. For cloning alone, use 'arlenvs-train sft'.")
     return Plan(stages, stages[-1])
@@ -84,6 +86,12 @@ def method_name(name: object) -> str:
     if spelt not in PRESETS:
         raise OptionError(unknown("method", name, PRESETS))
     return spelt
+
+
+def _sections(preset: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A section that a recipe gives keeps the method's own values for the keys that it leaves out."""
+    given = {name: on_or_off(values[name]) for name in SECTIONS if name in preset}
+    return {name: preset[name] | section for name, section in given.items() if isinstance(section, dict)}
 
 
 def _is_structure(key: str) -> bool:

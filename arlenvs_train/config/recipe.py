@@ -1,26 +1,37 @@
 """The settings of a stage of training. The algorithm's own are in `algorithms/switches.py`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 import arlenvs
-from arlenvs._support.settings import NestedSettings
+from arlenvs._support.settings import NestedSettings, explain
 from arlenvs_train.algorithms import Switches
-from arlenvs_train.algorithms.advantages import ESTIMATORS
+from arlenvs_train.algorithms.advantages import ESTIMATORS, WITHOUT_GROUPS
 from arlenvs_train.algorithms.filters import FILTERS
 from arlenvs_train.algorithms.losses import AGGREGATIONS, LOSSES
-from arlenvs_train.algorithms.switches import chosen
+from arlenvs_train.algorithms.switches import chosen, on_or_off
+from arlenvs_train.sections import Adaptive, Branching, StepJudge, Variants
+
+HEAD_SIZE = 64  # of a fresh model; the least that vLLM runs on a CPU
 
 
 class FreshModel(NestedSettings):
     """A Llama-style model from random weights, whose tokens are the words of the first stage's data."""
 
     layers: int = Field(default=3, ge=1)
-    width: int = Field(default=64, ge=64, multiple_of=64)  # a head for each 64
+    width: int = HEAD_SIZE
     mlp_width: int = Field(default=128, ge=1)
     init_std: float = Field(default=0.06, gt=0)
+
+    @field_validator("width")
+    @classmethod
+    def _whole_heads(cls, width: int) -> int:
+        if width < HEAD_SIZE or width % HEAD_SIZE:
+            raise ValueError(f"it must be a multiple of {HEAD_SIZE}, which is the size of each attention head")
+        return width
 
 
 class Lora(NestedSettings):
@@ -70,13 +81,18 @@ class Common(NestedSettings):
     @field_validator("lora", "ray", mode="before")
     @classmethod
     def _on_or_off(cls, value: Any) -> Any:
-        return ({} if value else None) if isinstance(value, bool) else value
+        return on_or_off(value)
 
     @field_validator("model", mode="before")
     @classmethod
     def _at_home(cls, value: Any) -> Any:
         if not isinstance(value, str | Path | dict | FreshModel):
             raise ValueError("give a model's name or folder")
+        if isinstance(value, dict):  # or the error would be that it is not a name
+            try:
+                return FreshModel.model_validate(value)
+            except ValidationError as error:
+                raise ValueError(explain(error)) from None
         return str(Path(str(value)).expanduser()) if isinstance(value, Path) or str(value).startswith("~") else value
 
     @field_validator("trackers", mode="before")
@@ -134,6 +150,15 @@ class EnvEntry(NestedSettings):
     # Options for evaluation, such as other data or another split, or the `name` of another server.
     validation: dict[str, Any] = Field(default_factory=dict)
     test: dict[str, Any] = Field(default_factory=dict)
+    # In place of the recipe's.
+    protocol: str | None = None
+    rewards: list[str | dict[str, Any]] | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
+
+    @field_validator("rewards", mode="before")
+    @classmethod
+    def _rewards(cls, value: Any) -> Any:
+        return value if value is None or isinstance(value, list) else [value]
 
     @property
     def all_options(self) -> dict[str, Any]:
@@ -179,7 +204,7 @@ class Recipe(Learning, Switches):
     rewards: list[str | dict[str, Any]] = ["invalid"]  # noqa: RUF012
     steps: int = Field(default=200, ge=0)
     groups: int = Field(default=16, ge=1)  # tasks a step
-    group_size: int = Field(default=8, ge=2)
+    group_size: int = Field(default=8, ge=1)
     mini_batch_rows: int | None = Field(default=256, ge=1)  # rows an optimiser step; None is all
     temperature: float = Field(default=1.0, gt=0)
     max_tokens: int | None = Field(default=None, ge=1)  # of a reply; by default the protocol's, or 512
@@ -191,10 +216,41 @@ class Recipe(Learning, Switches):
     max_error_share: float = Field(default=0.25, ge=0, lt=1)
     validation: Validation | None = Validation()
     test: Evaluation | None = None  # of the start and the result
+    kl_sample_rows: int | None = Field(default=32, ge=0)  # on which the KL is logged while kl_coef is 0; None is all
+    curriculum: Literal["uniform", "adaptive"] = "uniform"
+    train_policy: bool = True
+    # Sections, which are off unless a method, the curriculum or the recipe has them.
+    branching: Branching | None = None
+    adaptive: Adaptive | None = None
+    variants: Variants | None = None
+    judge: StepJudge | None = None
 
     @property
     def has_agent(self) -> bool:
         return self.agent is not None or self.agent_command is not None
+
+    @property
+    def shared_max_tokens(self) -> int | None:
+        """`max_tokens`, unless an environment has its own. Then each spec holds its limit."""
+        return None if any(entry.max_tokens for entry in self.env) else self.max_tokens
+
+    def protocol_of(self, entry: EnvEntry) -> str | None:
+        """The environment's own protocol, or else the recipe's."""
+        return entry.protocol or self.protocol
+
+    def trains_policy_at(self, step: int) -> bool:
+        """It does not while only the critic or the judge is to learn."""
+        return self.train_policy and not (self.critic and step <= self.critic.head_start)
+
+    def of_judge(self) -> "Recipe":
+        """How the judge's model is loaded, sampled and trained: by GRPO, with the policy's KL term."""
+        assert self.judge
+        own = dict(Switches.parse({"kl_coef": self.kl_coef, "entropy_coef": 0}))
+        own |= {"lr": self.lr if self.judge.lr is None else self.judge.lr, "temperature": self.judge.temperature}
+        own |= {"train_policy": True, "branching": None, "kl_sample_rows": 0}
+        if self.judge.model:
+            own |= {"model": self.judge.model, "chat_template": None, "template_options": {}, "processor": {}}
+        return self.model_copy(update=own)
 
     def player_of(self, model: arlenvs.Policy) -> arlenvs.Policy:
         """The recipe's agent with this model, or else the model in our own loop."""
@@ -206,11 +262,20 @@ class Recipe(Learning, Switches):
     @model_validator(mode="before")
     @classmethod
     def _implied(cls, values: Any) -> Any:
-        """vLLM and staleness run on Ray, and old tokens are weighted unless that is turned off."""
+        """What follows from other settings. For example, vLLM runs on Ray, and old tokens are weighted."""
+        if values.get("curriculum") == "adaptive":
+            values = {"variants": {}} | values | {"adaptive": values.get("adaptive") or {}}
+        if isinstance(aepo := values.get("aepo"), dict) and aepo.get("variant") == "arlarena":
+            values = values | {"branching": None}
         is_async = values.get("staleness") not in (None, 0)
         if (is_async or values.get("sampler") == "vllm") and values.get("ray") in (None, False):
             values = values | {"ray": {}}
         return {"importance_cap": 2.0} | values if is_async else values
+
+    @field_validator("branching", "adaptive", "variants", "judge", mode="before")
+    @classmethod
+    def _own_section(cls, value: Any) -> Any:
+        return on_or_off(value)
 
     @field_validator("env", mode="before")
     @classmethod
@@ -226,9 +291,37 @@ class Recipe(Learning, Switches):
     def _check_choices(self) -> Self:
         if self.staleness and self.ray and self.ray.share_gpus:
             raise ValueError("With staleness, engines sample while the learner works, so they cannot share its GPUs")
-        arlenvs.rewards.parse(self.rewards)
+        for rewards in (self.rewards, *(entry.rewards or [] for entry in self.env)):
+            arlenvs.rewards.parse(rewards)
         chosen("loss", self.loss, LOSSES)
         chosen("aggregation", self.aggregation, AGGREGATIONS)
         chosen("advantage", self.advantage, ESTIMATORS)
         chosen("filter", self.filter, FILTERS)
+        for does_not_fit, problem in self._misfits():
+            if does_not_fit:
+                raise ValueError(f"With method={self.method}, {problem}")
         return self
+
+    def _misfits(self) -> Iterator[tuple[object, str]]:
+        """Each way in which settings can contradict the method, with what to say of it."""
+        has_gae = self.advantage == "gae"
+        yield self.critic and not has_gae, "nothing uses the critic. It needs advantage=gae, as in method=ppo"
+        yield has_gae and not self.critic, "advantage=gae needs a critic: set critic=true"
+        yield self.aepo and self.loss != "ppo_clip", f"aepo changes the clip of loss=ppo_clip, not of {self.loss}"
+        yield (
+            self.autotool and self.advantage != "plackett_luce",
+            "autotool needs advantage=plackett_luce, as in method=autotool",
+        )
+        yield self.adaptive and self.curriculum != "adaptive", "the section adaptive needs curriculum=adaptive"
+        yield self.branching and self.has_agent, "rollouts fork, and an agent's own loop cannot be forked"
+        roots = self.branching.roots or 0 if self.branching else 0
+        yield roots > self.group_size, f"branching.roots={roots} is more than group_size={self.group_size}"
+        compares = self.advantage not in WITHOUT_GROUPS or self.filter != "none"
+        yield (
+            self.group_size == 1 and (compares or self.branching or self.adaptive or self.variants or self.judge),
+            "group_size=1 is too few, since the episodes of a group are compared",
+        )
+        yield (
+            not (self.train_policy or self.critic or (self.judge and self.judge.trained)),
+            "train_policy=false leaves nothing to train",
+        )

@@ -11,7 +11,7 @@ import transformers
 from arlenvs import OptionError
 from arlenvs.rollout.tokens import ChatTokenizer
 from arlenvs.rollout.tokens.hf import load_config
-from arlenvs_train.config.recipe import Common, FreshModel, Lora
+from arlenvs_train.config.recipe import HEAD_SIZE, Common, FreshModel, Lora
 
 _UNKNOWN = "<unknown>"
 _ASK = "<reply>"
@@ -21,7 +21,6 @@ _TEMPLATE = (
     "{% if message.role == 'assistant' %}<reply>{{ message.content }}<end>{% else %}{{ message.content }}{% endif %}"
     "{% endfor %}{% if add_generation_prompt %}<reply>{% endif %}"
 )
-_HEAD_SIZE = 64  # the least that vLLM runs on a CPU
 _FRESH_CONTEXT = 2048
 
 
@@ -46,7 +45,7 @@ def save_fresh_model(shape: FreshModel, texts: Iterable[str], seed: int, folder:
         num_hidden_layers=shape.layers,
         hidden_size=shape.width,
         intermediate_size=shape.mlp_width,
-        num_attention_heads=shape.width // _HEAD_SIZE,
+        num_attention_heads=shape.width // HEAD_SIZE,
         initializer_range=shape.init_std,
         max_position_embeddings=_FRESH_CONTEXT,
         bos_token_id=words.index(_ASK),
@@ -71,6 +70,15 @@ def add_lora(model: Any, lora: Lora, seed: int) -> Any:
             return peft.get_peft_model(model, config).eval()
         except ValueError as error:
             raise OptionError(f"lora.targets: {error}") from None
+
+
+def with_value_head(model: Any) -> Any:
+    """Changes `model` in place. Its new head starts at 0, which is the same on every rank."""
+    head = torch.nn.Linear(model.get_output_embeddings().in_features, 1, device="meta").to_empty(device=model.device)
+    for weight in head.parameters():
+        torch.nn.init.zeros_(weight)
+    model.set_output_embeddings(head)
+    return model
 
 
 def save_model(model: Any, adapted: Any, tokenizer: ChatTokenizer, folder: Path, notes: dict[str, Any]) -> None:

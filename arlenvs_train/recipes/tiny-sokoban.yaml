@@ -11,7 +11,11 @@ stages:
   - rl: {}
 
 steps: 350
-per_method:  # these play up to three times the episodes a step
+per_method:
+  ppo: {steps: 250, gamma: 0.9, critic: {lr: 1.0e-3, lam: 0.8, across_turns: true}}
+  arpo: {steps: 250, groups: 32, group_size: 8}
+  aepo: {steps: 250, groups: 32, group_size: 8}
+  # These play up to three times the episodes a step.
   sampo: {steps: 150}
   dapo_grpo: {steps: 150}
   dapo_gigpo: {steps: 150}

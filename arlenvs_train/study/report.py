@@ -1,5 +1,6 @@
 """The study that `compare` writes: a table, plots, and the settings in which its methods differ."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +12,8 @@ import arlenvs
 from arlenvs_train.config.recipe import Recipe
 from arlenvs_train.evaluation import run_paths
 from arlenvs_train.folder import read_json, read_metrics, write_json
+
+ByEnv = dict[str, dict[str, float]]  # a run's mean and interval for each of its environments
 
 _PLOTTED = {
     "train/success": "Training success",
@@ -55,7 +58,7 @@ def as_text(study: Mapping[str, Any]) -> str:
     differing = [[label, *(str(values[label]) for values in settings.values())] for label in study["methods"]]
     return "\n".join(
         [
-            f"Test success in percent: the mean of {study['seeds']} seeds, with its 95% interval over them. "
+            f"Test success in percent: the mean of {study['seeds']} seeds, with a 95% interval over seeds and tasks. "
             f"The start has {100 * study['before']:.1f}, and {100 * study['before_greedy']:.1f} when greedy.\n",
             *_table(
                 ["Method", "Success", "Greedy", "Over the start", f"Over {first}, seed by seed", "Episodes"], results
@@ -70,24 +73,48 @@ def as_text(study: Mapping[str, Any]) -> str:
 
 
 def _row(arm: Recipe, cells: Sequence[Path], first_cells: Sequence[Path], start: Path) -> dict[str, Any]:
-    results, firsts = ([read_json(cell / "result.json") for cell in paths] for paths in (cells, first_cells))
-    starts = run_paths(arm, start / "test/before/sampled")
-    by_task = [
-        [
-            {env: pair["success"] for env, pair in arlenvs.compare(was, now)["environments"].items()}
-            for was, now in zip(starts, run_paths(arm, cell / "test/after/sampled"), strict=True)
-        ]
-        for cell in cells
-    ]
-    leads = [result["after"] - first["after"] for result, first in zip(results, firsts, strict=True)]
+    results = [read_json(cell / "result.json") for cell in cells]
+    sampled, greedy, firsts = (
+        [run_paths(arm, cell / "test/after" / how) for cell in paths]
+        for paths, how in ((cells, "sampled"), (cells, "greedy"), (first_cells, "sampled"))
+    )
+    gains = [_differences(run_paths(arm, start / "test/before/sampled"), runs) for runs in sampled]
     return {
-        "success": arlenvs.mean_interval([result["after"] for result in results]),
-        "greedy": arlenvs.mean_interval([result["after_greedy"] for result in results]),
-        "gain": arlenvs.mean_interval([result["after"] - result["before"] for result in results]),
-        "lead": None if cells == first_cells else arlenvs.mean_interval(leads),
+        "success": _over_seeds(list(map(_successes, sampled))),
+        "greedy": _over_seeds(list(map(_successes, greedy))),
+        "gain": _over_seeds(gains),
+        "lead": None if cells == first_cells else _over_seeds(list(map(_differences, firsts, sampled))),
         "episodes": fmean(result["episodes"] for result in results),
-        "seeds": [result | {"gain_paired_by_task": paired} for result, paired in zip(results, by_task, strict=True)],
+        "seeds": [result | {"gain_paired_by_task": paired} for result, paired in zip(results, gains, strict=True)],
     }
+
+
+def _successes(runs: Sequence[Path]) -> list[ByEnv]:
+    return [{env: own["success"] for env, own in arlenvs.Run(run).summary()["environments"].items()} for run in runs]
+
+
+def _differences(firsts: Sequence[Path], seconds: Sequence[Path]) -> list[ByEnv]:
+    """Paired by task."""
+    pairs = map(arlenvs.compare, firsts, seconds)
+    return [{env: own["success"] for env, own in pair["environments"].items()} for pair in pairs]
+
+
+def _over_seeds(seeds: Sequence[Sequence[ByEnv]]) -> dict[str, float]:
+    """The mean, with an interval that adds the noise of the test's tasks to the spread of the seeds.
+
+    All seeds play the same tasks, so more seeds do not lessen that noise. Environments weigh the same.
+    """
+    estimates = [[estimate for run in runs for estimate in run.values()] for runs in seeds]
+    means = [fmean(estimate["mean"] for estimate in own) for own in estimates]
+    mean = fmean(means)
+    high = arlenvs.mean_interval(means)["high"]
+    by_seeds = 0.0 if high is None else high - mean
+
+    def reach(end: str) -> float:
+        by_tasks = (math.hypot(*(each[end] - each["mean"] for each in own)) / len(own) for own in estimates)
+        return math.hypot(by_seeds, fmean(by_tasks))
+
+    return {"mean": mean, "low": mean - reach("low"), "high": mean + reach("high")}
 
 
 def _differing(arms: Mapping[str, Recipe]) -> dict[str, dict[str, Any]]:

@@ -27,6 +27,7 @@ BENCHMARKS = (
     "export",
     "viewer",
     "train_step",
+    "balance",
     "asynchronous",
     "samplers",
 )

@@ -11,11 +11,10 @@ import ray
 
 from arlenvs._support.cluster import connected
 from arlenvs.rollout.executor import Assignment, LocalExecutor
-from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampled, Sampler
+from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampled, Sampler, TokenPolicy
 from arlenvs_train.batch import batch_of
 from arlenvs_train.cluster.remote_sampler import RemoteSampler
 from arlenvs_train.config.recipe import Recipe
-from arlenvs_train.engine import training_policy
 from arlenvs_train.groups import GroupStream, play_group
 from arlenvs_train.tasks import TaskSource, training_specs
 from benchmarks.measure import Figure
@@ -84,9 +83,7 @@ async def _train(
     recipe = Recipe.parse({"model": MODEL, "env": env, "groups": 8, "concurrency": 1024, **more})
     specs = training_specs(recipe)
     tasks = TaskSource(recipe, specs)
-    executor = LocalExecutor(
-        Assignment(specs, training_policy(recipe, engine, tokenizer), concurrency=recipe.concurrency)
-    )
+    executor = LocalExecutor(Assignment(specs, TokenPolicy(engine, tokenizer), concurrency=recipe.concurrency))
 
     def play_next(step: int) -> Any:
         task = tasks.draw(step)

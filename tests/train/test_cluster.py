@@ -49,7 +49,8 @@ def test_two_ranks_give_the_gradient_of_one(start, tmp_path):
             objective = Likelihood(weights(sampled_mask(rows), "token-mean"))
             expected = one.update(rows, objective, 1e-3)
             one.save(tmp_path / f"one-{name}")
-            with ranks_on_ray(settings, tmp_path) as (two, *_):
+            with ranks_on_ray(settings, tmp_path) as (ranks, *_):
+                two = ranks.add(settings)
                 assert len({int(part.log_prob.count_nonzero()) for part in two.call("score", rows)}) == 2
                 found = two.update(rows, objective, 1e-3)
                 two.save(tmp_path / f"two-{name}")

@@ -10,14 +10,17 @@ import pytest
 import torch
 
 from arlenvs import Episode, Reply, Turn, rewards
-from arlenvs_train.algorithms import Objective, Switches, Tokens, advantages, select_groups
+from arlenvs_train.algorithms import Objective, Switches, Tokens, advantages, select_groups, weights
+from arlenvs_train.algorithms.advantages import value_targets
+from arlenvs_train.algorithms.values import ValueLoss
 from arlenvs_train.batch import batch_of
-from arlenvs_train.diagnostics import clipping
+from arlenvs_train.diagnostics import clipping, value_clipping
 
 from support import unavailable
 
-FILE = Path(os.environ.get("ARLENVS_REFERENCE_DATA", ""), "algorithm_vectors.json")
-CASES = json.loads(FILE.read_text())["cases"] if FILE.is_file() else [None]
+FOLDER = Path(os.environ.get("ARLENVS_REFERENCE_DATA", ""))
+FILES = [FOLDER / "algorithm_vectors.json", FOLDER / "algorithm_vectors_more.json"]
+CASES = [case for file in FILES for case in (json.loads(file.read_text())["cases"] if file.is_file() else [None])]
 RENAMED = {
     "estimator": "advantage",
     "k": "empg_k",
@@ -27,6 +30,7 @@ RENAMED = {
 }
 COMPOSED = {
     ("loss", "dr_grpo"): {"loss": "ppo_clip", "divide_by_max_tokens": True},
+    ("loss", "aepo"): {"loss": "ppo_clip", "aepo": {"variant": "arlarena"}},
     ("estimator", "grpo_trajectory"): {"advantage": "grpo", "statistics": "trajectory"},
     ("mode", "mean_norm"): {"divide_by_std": False},
 }
@@ -43,6 +47,7 @@ def test_case(case):
 
 def switches_of(params, **more):
     values = {"kl_coef": 0, "entropy_coef": 0, **more}
+    values |= {"critic": {"lam": params["lam"]}} if "lam" in params else {}
     for key, value in params.items():
         values |= COMPOSED.get((key, value), {RENAMED.get(key, key): value})
     return Switches(**{key: value for key, value in values.items() if key in Switches.model_fields})
@@ -57,14 +62,15 @@ def policy_loss(params, inputs, advantage=None, **more):
     if advantage is None:
         advantage = np.array(inputs.get("advantage", [0.0] * len(mask)), float)[:, None] * mask.numpy()
     tokens = Tokens(mask, torch.from_numpy(advantage), matrix("old_log_prob"), matrix("log_prob"))
-    objective = Objective.of(tokens, matrix("ref_log_prob"), switches, params.get("max_response_len", 1))
+    most_tokens = params.get("max_response_len", 1)
+    objective = Objective.of(tokens, matrix("ref_log_prob"), switches, most_tokens, entropy=matrix("entropy"))
     log_prob = matrix("log_prob").requires_grad_()
     terms = objective.terms(list(range(len(mask))), log_prob, matrix("entropy"))
     terms["total"].backward()
     kept = objective.policy_weights > 0
     means = {
         name: float(flags.double().mean().nan_to_num())
-        for name, flags in clipping(tokens._replace(mask=kept), switches).items()
+        for name, flags in clipping(objective.tokens._replace(mask=kept), switches).items()
     }
     return {
         "loss": terms["total"].item(),
@@ -103,10 +109,35 @@ def advantage(params, inputs):
     order = [row for group in members.values() for rows in group.values() for row in rows]
     entropy = (np.array(inputs.get("entropy", mask), float) * mask).sum(1) / mask.sum(1).clip(1)
     rows, back = batch_of(groups, switches).rows._replace(entropy=entropy[order]), np.argsort(order)
-    packed, by_token = advantages(rows, switches)[back], np.zeros(mask.shape)
-    by_token[mask] = packed[rows.mask[back]]
+
+    def unpacked(matrix):
+        by_token = np.zeros(mask.shape)
+        by_token[mask] = matrix[rows.mask[back]]
+        return by_token
+
+    values, by_critic = None, {}
+    if "values" in inputs:
+        values = np.zeros(rows.mask.shape)
+        values[rows.mask] = np.array(inputs["values"])[order][mask[order]]
+        by_critic = {"token_return": unpacked(value_targets(rows, values, switches)[back])}
+    packed = advantages(rows, switches, critic_values=values)[back]
     returns = {"score": rows.score()[back], "step_return": rows.step_return(switches.gamma)[back]}
-    return returns | {"advantage": packed[:, 0], "token_advantage": by_token}
+    return returns | {"advantage": packed[:, 0], "token_advantage": unpacked(packed), **by_critic}
+
+
+def value_loss(params, inputs):
+    mask = torch.tensor(inputs["mask"]).bool()
+    old, targets, values = (
+        torch.tensor(inputs[name], dtype=torch.float64) for name in ("values", "token_return", "predicted_values")
+    )
+    loss = ValueLoss(old, targets, weights(mask, params["aggregation"]), params["value_clip"])
+    total = loss.terms(list(range(len(mask))), values.requires_grad_(), None)["total"]
+    total.backward()
+    return {
+        "loss": total.item(),
+        "grad_predicted_values": values.grad.numpy(),
+        "value_clip_fraction": float(value_clipping(loss, values).double().mean().nan_to_num()),
+    }
 
 
 def end_to_end(params, inputs):
@@ -140,4 +171,4 @@ def episode(turns, place=None):
     return Episode("test", "task", 0, False, 0.0, "done", list(turns), info={"place": place})
 
 
-SECTIONS = {way.__name__: way for way in (policy_loss, kl, advantage, end_to_end, dynamic_filter)}
+SECTIONS = {way.__name__: way for way in (policy_loss, value_loss, kl, advantage, end_to_end, dynamic_filter)}

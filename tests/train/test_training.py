@@ -13,18 +13,7 @@ from arlenvs_train import clone, compare, train
 from arlenvs_train.algorithms import PRESETS
 
 from support import ROOT, cli, collect, read_jsonl, serving, sokoban, wait_until, write_jsonl
-from trainer_support import TRAIN, command, saved, steps_of
-
-
-def weights(folder):
-    return (folder / "model/model.safetensors").read_bytes()
-
-
-def untimed(folder):
-    return [
-        {key: value for key, value in line.items() if "seconds" not in key}
-        for line in read_jsonl(folder / "metrics.jsonl")
-    ]
+from trainer_support import EVERYTHING, TRAIN, command, saved, steps_of, untimed, weights_of
 
 
 def own_loss(tokens, switches):
@@ -35,7 +24,7 @@ def broken_loss(tokens, switches):
     return tokens.log_prob * torch.nan
 
 
-@pytest.mark.parametrize("method", PRESETS)
+@pytest.mark.parametrize("method", sorted(PRESETS.keys() - {"rlanything", "autotool"}))  # test_methods.py has these
 def test_every_method_trains(small, tmp_path, method):
     train(small, tmp_path, {"method": method})
     for line in steps_of(tmp_path):
@@ -67,7 +56,7 @@ def test_a_step_that_is_not_finite_is_skipped_and_logged(small, start, tmp_path)
     with pytest.warns(UserWarning, match="not finite"):
         train(small, tmp_path, {"loss": "test_training:broken_loss"})
     assert steps_of(tmp_path)[0]["update/skipped"] > 0
-    assert weights(tmp_path) == (tmp_path / start / "model.safetensors").read_bytes()
+    assert weights_of(tmp_path) == (tmp_path / start / "model.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("lora", [None, {"rank": 2}])
@@ -75,9 +64,9 @@ def test_a_longer_run_continues_a_shorter_one_exactly(small, tmp_path, lora):
     recipe = small | {"method": "sampo", "lora": lora, "concurrency": 5, "save_every": 1}
     train(recipe, tmp_path / "a", {"steps": 4})
     train(recipe, tmp_path / "b")
-    assert weights(tmp_path / "a") != weights(tmp_path / "b")
+    assert weights_of(tmp_path / "a") != weights_of(tmp_path / "b")
     train(recipe, tmp_path / "b", {"steps": 4})
-    assert weights(tmp_path / "a") == weights(tmp_path / "b")
+    assert weights_of(tmp_path / "a") == weights_of(tmp_path / "b")
     assert sorted(path.name for path in (tmp_path / "b/checkpoints").iterdir()) == ["step-000003", "step-000004"]
     for change, message in [
         ({"lr": 1}, "lr was 0.001"),
@@ -91,6 +80,7 @@ def test_a_longer_run_continues_a_shorter_one_exactly(small, tmp_path, lora):
 @pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(small, tmp_path):
     recipe = small | {"steps": 30, "save_every": 12, "validation": {"every": 2, "tasks": 4}, "trackers": "tensorboard"}
+    recipe |= EVERYTHING
     arguments, log = ("run", saved(recipe, tmp_path), "--out"), tmp_path / "b/metrics.jsonl"
     command(*arguments, tmp_path / "a")
     with subprocess.Popen([*TRAIN, *arguments, tmp_path / "b"]) as first:
@@ -99,7 +89,7 @@ def test_a_killed_run_resumes_to_the_same_weights(small, tmp_path):
         finally:
             first.kill()
     command(*arguments, tmp_path / "b")
-    assert weights(tmp_path / "a") == weights(tmp_path / "b")
+    assert weights_of(tmp_path / "a") == weights_of(tmp_path / "b")
     assert untimed(tmp_path / "a") == untimed(tmp_path / "b")
     (aside,) = (tmp_path / "b/set-aside").iterdir()
     assert read_jsonl(aside / "metrics.jsonl")[0]["step"] == 13
@@ -168,7 +158,7 @@ def test_too_many_errors_save_and_stop(small, tmp_path, faults):
     assert (tmp_path / "b/checkpoints/step-000001").exists()
     faults.when = lambda env: False
     train(small, tmp_path / "a"), train(small, tmp_path / "b")
-    assert weights(tmp_path / "a") == weights(tmp_path / "b")
+    assert weights_of(tmp_path / "a") == weights_of(tmp_path / "b")
 
 
 @pytest.mark.parametrize(
@@ -302,7 +292,7 @@ def test_the_command_line(small, start, tmp_path):
     assert "gspo,gamma=0.9" in table
     arlenvs.export(collect("sokoban", "expert", tmp_path / "run", protocol="compact"), tmp_path / "a.jsonl")
     command("sft", tmp_path / "a.jsonl", "steps=2", "--model", start, "--out", tmp_path / "sft")
-    assert weights(tmp_path / "sft")
+    assert weights_of(tmp_path / "sft")
 
 
 @pytest.mark.slow
@@ -347,12 +337,12 @@ def test_a_refused_change_leaves_a_staged_run_as_it_was(small, tmp_path):
 
 def test_a_result_is_never_lost_to_another_command(small, start, tmp_path):
     train(small, tmp_path / "a", {"test.tasks": 4})
-    trained = weights(tmp_path / "a")
+    trained = weights_of(tmp_path / "a")
     assert "after" in train(small, tmp_path / "a", {"test.tasks": 2, "test.sampling.temperature": 0.5})
     shutil.rmtree(tmp_path / "a/checkpoints")
     with pytest.raises(arlenvs.DataError, match="lr was"):
         train(small, tmp_path / "a", {"lr": 0.5})
-    assert weights(tmp_path / "a") == trained
+    assert weights_of(tmp_path / "a") == trained
     own = shutil.copytree(start, tmp_path / "b/model")
     with pytest.raises(arlenvs.DataError, match="training did not put there"):
         train(small, tmp_path / "b", {"model": own})

@@ -12,6 +12,26 @@ from arlenvs.rollout.tokens import TokenRow
 from support import is_alive, read_jsonl
 
 TRAIN = [sys.executable, "-m", "arlenvs_train"]
+# The tiny model's only words are cells and moves.
+THUMBS = {"template": "{prompt} {reply}", "verdicts": ["up", "down"], "max_tokens": 1}
+# Every section that can go with the others.
+EVERYTHING = {
+    "method": "ppo",
+    "critic": {"lr": 1e-3, "across_turns": True},
+    "branching": True,
+    "aepo": True,
+    "judge": THUMBS,
+    "curriculum": "adaptive",
+}
+
+
+def weights_of(folder, model="model"):
+    return (folder / model / "model.safetensors").read_bytes()
+
+
+def untimed(folder):
+    lines = read_jsonl(folder / "metrics.jsonl")
+    return [{key: value for key, value in line.items() if "seconds" not in key} for line in lines]
 
 
 def command(*arguments, code=0, **run):

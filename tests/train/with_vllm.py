@@ -6,24 +6,26 @@ import re
 import signal
 import subprocess
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 import torch
-from vllm.distributed.weight_transfer.base import ModuleSource, VLLMWeightSyncClient
-from vllm.distributed.weight_transfer.clients import RayVLLMWeightSyncClient
+from vllm.distributed.weight_transfer.base import VLLMWeightSyncClient
 from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 import arlenvs
-from arlenvs.rollout.tokens import ChatTokenizer, Request, Sampler, TokenPolicy, TokenRow, token_rows
+from arlenvs.rollout.tokens import Request, Sampler, TokenPolicy, TokenRow, token_rows
+from arlenvs.rollout.tokens.hf import TransformersSampler, load_model
 from arlenvs_train import train
 from arlenvs_train.algorithms import Likelihood, weights
 from arlenvs_train.batch import batch_of
-from arlenvs_train.cluster.ranks import Rank, transfers
+from arlenvs_train.cluster.ranks import Rank, Shard
 from arlenvs_train.cluster.vllm_server import VllmServer, engine_arguments
+from arlenvs_train.cluster.weight_transfer import CastSource, channel
 from arlenvs_train.config.recipe import Recipe
 from arlenvs_train.learner.local import TorchLearner
 from arlenvs_train.learner.log_probs import sampled_mask
@@ -32,7 +34,7 @@ from arlenvs_train.loop import learn
 
 from ray_cluster import two_nodes
 from support import ROOT, is_alive, sokoban, wait_until
-from trainer_support import TRAIN, actors, command, has_logged, random_rows, saved, steps_of
+from trainer_support import EVERYTHING, TRAIN, actors, command, has_logged, random_rows, saved, steps_of
 
 GPUS = torch.cuda.device_count()
 
@@ -68,13 +70,15 @@ def gap(learner, rows):
 @pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
 @pytest.mark.parametrize("lora", [False, True])
 def test_log_probs_follow_the_learner_only_after_an_update(small, tmp_path, lora):
-    recipe = Recipe.parse(small | {"sampler": "vllm", "lora": lora, "temperature": 0.8})
+    recipe = Recipe.parse(small | {"sampler": "vllm", "lora": lora, "temperature": 0.8, "branching": True})
     # The prompts are long enough to be in the prefix cache, which must go with the old weights.
     requests = [Request(tuple(3 + n % 7 for n in range(300)), 6, seed, temperature=0.8) for seed in range(8)]
-    learner, lessons = Rank(recipe, 0, 1, tmp_path / "meeting", temperature=0.8), random_rows(0)
+    Rank(False, 0, 1, tmp_path / "meeting")  # it makes the process group
+    learner, lessons = Shard(recipe, temperature=0.8), random_rows(0)
     try:
         with serving(recipe) as (server, wait):
             assert gap(learner, wait(sampled_rows(server, requests))) < 1e-3
+            check_entropy_is_that_of_transformers(wait(server.sample(requests[0])), requests[0], recipe)
             for version in (1, 2):
                 learner.update(lessons, Likelihood(weights(sampled_mask(lessons), "token-mean")), 1e-2)
                 assert gap(learner, wait(sampled_rows(server, requests))) > 1e-2
@@ -88,6 +92,12 @@ def test_log_probs_follow_the_learner_only_after_an_update(small, tmp_path, lora
             wait(check_a_reply_spans_an_update(server, tmp_path / "weights-2"))
     finally:
         torch.distributed.destroy_process_group()
+
+
+def check_entropy_is_that_of_transformers(sampled, request, recipe):
+    sampler = TransformersSampler(load_model(recipe.model), load_tokenizer(recipe), entropies=True)
+    assert len(sampled.entropies) == len(sampled.token_ids)
+    assert sampled.entropies[0] == pytest.approx(sampler.sample_batch([request])[0].entropies[0], abs=1e-3)
 
 
 async def check_a_reply_spans_an_update(server, folder):
@@ -147,6 +157,17 @@ def test_every_stored_token_of_an_agents_is_the_samplers(small, tmp_path):
 
 
 @pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
+def test_a_critic_a_judge_and_trees_take_steps_on_two_ranks(small, tmp_path):
+    recipe = small | EVERYTHING | {"sampler": "vllm", "ray": {"ranks": 2}, "steps": 3, "group_size": 6}
+    command("run", saved(recipe, tmp_path), "--out", tmp_path / "run")
+    lines = steps_of(tmp_path / "run")
+    assert all(line["critic/grad_norm"] > 0 and line["branching/tokens_saved"] > 0 for line in lines)
+    assert max(line["policy/sampler_gap_max"] for line in lines) < 1e-3
+    judge_gaps = [line["judge/sampler_gap"] for line in lines if "judge/sampler_gap" in line]
+    assert (len(judge_gaps) > 1, max(judge_gaps) < 1e-3) == (True, True)
+
+
+@pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
 def test_an_agent_trains_on_ray_asynchronously(small, tmp_path):
     recipe = small | {"sampler": "vllm", "staleness": 1, "steps": 3, "groups": 2, "mini_batch_rows": None}
     recipe |= {"agent": "own_agents:delegating", "validation": {"tasks": 2}}
@@ -199,16 +220,21 @@ def test_gpu_only_calls_fit_the_installed_signatures(small, start, monkeypatch):
     for name in filter(re.compile("[a-z]").match, vars(VLLMWeightSyncClient)):
         assert name.startswith("shutdown") or inspect.iscoroutinefunction(getattr(VllmServer, name))
     monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
-    source = ModuleSource(TorchLearner(recipe.model_copy(update={"device": "cpu"}), ChatTokenizer.load(start)).model)
-    for gpus_each, groups in ((None, 1), (2, 2)):
-        found = list(transfers(["a", "b"], gpus_each, rank=1, largest=3 << 30))
-        assert len(found) == groups
-        assert gpus_each or found[0][0].packed_buffer_size_bytes == 3 << 30
-        for info, receivers in found:
-            inspect.signature(WeightTransferTrainerFactory.trainer_init).bind(
-                info, client=RayVLLMWeightSyncClient(receivers), source=source
-            )
-            inspect.signature(WeightTransferTrainerFactory._registry[info.backend]().send_weights).bind(None)
+    model = load_model(start)
+    source = CastSource(model, torch.bfloat16)
+    sent = [(name, weight.dtype, tuple(weight.shape)) for name, weight in source]
+    assert sent == [(meta.name, torch.bfloat16, meta.shape) for meta in source.metadata()]
+    for gpus_each in (None, 2):
+        arguments = channel(source, ["a", "b", "c"], gpus_each, rank=1)
+        inspect.signature(WeightTransferTrainerFactory.trainer_init).bind(**arguments)
+        inspect.signature(WeightTransferTrainerFactory._registry[arguments["init_info"].backend]().send_weights).bind(0)
+
+    offsets = []
+    joining = SimpleNamespace(remote=lambda request: offsets.append(request.init_info["rank_offset"]))
+    arguments = channel(source, [SimpleNamespace(init_weight_transfer_engine=joining)] * 3, 2, rank=0)
+    monkeypatch.setattr("ray.get", list)
+    arguments["client"].init_weight_transfer_engine({"rank_offset": 1})
+    assert (offsets, arguments["init_info"].world_size) == ([1, 3, 5], 7)
 
 
 @pytest.mark.skipif(GPUS, reason="its nodes have no GPUs")

@@ -1,5 +1,6 @@
 """ALFWorld as an environment."""
 
+import random
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -13,7 +14,7 @@ from arlenvs.core.env import Env, Options
 from arlenvs.core.tasks import Tasks
 from arlenvs.core.types import Advice, Start, Step, Task
 from arlenvs.datasets.catalogue import locate
-from arlenvs.envs.alfworld import replies, rules
+from arlenvs.envs.alfworld import replies, rules, variants
 from arlenvs.envs.alfworld.dialects import DIALECTS
 from arlenvs.envs.alfworld.expert import advise
 from arlenvs.envs.alfworld.game import Game
@@ -98,8 +99,18 @@ class AlfworldEnv(Env[State]):
         options = self.options
         return fingerprint(["builtin", options.task_types, options.receptacles, options.distractors])
 
+    def find_task(self, task_id: str) -> Task | None:
+        return super().find_task(task_id) or self._find_variant(task_id)
+
+    def vary_task(self, task: Task, *, harder: bool, seed: int = 0) -> Task | None:
+        """The same room and type of task, with another object or place. A rarer object is harder."""
+        game = self._game_of(task)
+        goal = variants.other_goal(game, harder=harder, max_turns=self.max_turns, rng=random.Random(seed))
+        original = task.id.rsplit("~", 2)[0] if isinstance(task.data, Game) else task.id
+        return self._find_variant(f"{original}~{goal.thing}~{goal.place}") if goal else None
+
     def start(self, task: Task) -> Start[State]:
-        game = self._game = _load(task.data, self.options.dialect)
+        game = self._game = self._game_of(task)
         state = rules.first_state(game)
         return Start(state, replies.opening(game, state), game.task, rules.admissible(game, state))
 
@@ -123,6 +134,16 @@ class AlfworldEnv(Env[State]):
 
     def expert(self) -> Advice | None:
         return None if self.info["success"] else advise(self._game, self.state)
+
+    def _find_variant(self, task_id: str) -> Task | None:
+        """Its id is a task's, and then the types of the goal's object and place."""
+        original_id, *goal = task_id.rsplit("~", 2)
+        original = super().find_task(original_id) if len(goal) == 2 else None
+        game = variants.with_goal(self._game_of(original), *goal) if original else None
+        return Task(task_id, original.tags, game) if original and game else None
+
+    def _game_of(self, task: Task) -> Game:
+        return task.data if isinstance(task.data, Game) else _load(task.data, self.options.dialect)
 
     def _mended(self, command: str) -> str:
         command = " ".join(command.lower().split())

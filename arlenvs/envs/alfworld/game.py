@@ -1,11 +1,12 @@
 """All that never changes in a game. Entities are numbered in the order in which replies list them."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
 from arlenvs.envs.alfworld.dialects import Dialect
-from arlenvs.envs.alfworld.pddl import Problem
+from arlenvs.envs.alfworld.pddl import Goal, Problem
 from arlenvs.errors import DataError
 
 Value = TypeVar("Value", int, str)
@@ -24,7 +25,7 @@ MARKS = {
 
 class Game:
     def __init__(self, problem: Problem, dialect: Dialect, task: str) -> None:
-        self.goal, self.dialect, self.task = problem.goal, dialect, task
+        self.dialect = dialect
         facts = problem.facts
         ids = sorted({entity for rows in facts.values() for row in rows for entity in row if "_bar_" in entity})
         if len(ids) > MAX_ENTITIES:
@@ -55,11 +56,21 @@ class Game:
         self.start = number[facts["atlocation"][0][1]]
         self._check_kinds()
         self.tool_for = {**dict.fromkeys(dialect.washbasins, "clean"), "microwavetype": "heat", "fridgetype": "cool"}
-        self.goal_places = [r for r, kind in self.receptacle_type.items() if kind == self.goal.place]
         self.go_to = dict(sorted((f"go to {self.names[r]}", r) for r in self.location_of))
+        self._set_goal(problem.goal, task)
+
+    def with_goal(self, goal: Goal, task: str) -> "Game":
+        twin = copy.copy(self)
+        twin._set_goal(goal, task)
+        return twin
 
     def can_hold(self, receptacle: int, thing: int) -> bool:
         return (self.receptacle_type[receptacle], self.object_type[thing]) in self.fits
+
+    def _set_goal(self, goal: Goal, task: str) -> None:
+        self.goal = goal
+        self.task = task
+        self.goal_places = [r for r, kind in self.receptacle_type.items() if kind == goal.place]
 
     def _check_kinds(self) -> None:
         objects = self.pickupable.union(*self.contents.values(), *self.objects_at.values(), *self.allows.values())

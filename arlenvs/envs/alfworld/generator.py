@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from arlenvs._support.hashing import stable_hash
 from arlenvs.envs.alfworld.household import CATCH_ALLS, KINDS, LAMP, OPENABLE, ROOMS
-from arlenvs.envs.alfworld.pddl import CLEAN, COOL, GOALS, HEAT, LOOK, PICK, TWO
+from arlenvs.envs.alfworld.pddl import CLEAN, COOL, GOALS, HEAT, LOOK, PICK, TWO, Goal
 
 SPLIT_SIZES = {"train": 12_000, "validation": 300, "test": 300}
 
@@ -73,6 +73,13 @@ def generate(blueprint: Blueprint) -> tuple[str, str]:
     rng.shuffle(things)  # or the goal's objects could be told by their numbers
     goal = GOALS[blueprint.task_type].replace("THING", f"{thing}Type").replace("PLACE", f"{place}Type")
     return _problem(furniture, things, goal, rng), rng.choice(task.sentences).format(thing, place)
+
+
+def sentence_for(goal: Goal) -> str:
+    """The task sentence of any goal."""
+    sentences = _TASK_TYPES[goal.task_type].sentences
+    sentence = sentences[stable_hash(goal) % len(sentences)]
+    return sentence.format(goal.thing.removesuffix("type"), goal.place.removesuffix("type"))
 
 
 def _furnish(room: str, blueprint: Blueprint, rng: random.Random) -> list[str]:

@@ -1,14 +1,19 @@
 """BFCL's two forms: native calls, and the prompted form, in which a reply is a Python list of calls."""
 
+import copy
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from arlenvs.chat.tool_prompt import ToolPrompt
-from arlenvs.core.calls import Call, ToolSpec, calls_in, reply_in, results_in
+from arlenvs.core.calls import Call, ToolSpec, call, calls_in, reply_in, results_in
 from arlenvs.core.prompt import View, fill
-from arlenvs.core.types import Message, Reply, ToolCall
+from arlenvs.core.types import Advice, Message, Reply, ToolCall
+from arlenvs.envs.bfcl.pool import SEARCH
 from arlenvs.envs.bfcl.python_calls import read_calls, write_call, write_calls
+
+_WORD = re.compile(r"\[[^\[\]]*\]|[\w.]*\w")  # a list counts as one
 
 
 class BfclPrompt(ToolPrompt):
@@ -50,7 +55,7 @@ class BfclPrompt(ToolPrompt):
 
     def format_results(self, results: Sequence[str], command: str) -> str:
         pairs = zip(calls_in(command), results, strict=True)
-        return repr([{"role": "tool", "name": write_call(call), "content": result} for call, result in pairs])
+        return repr([{"role": "tool", "name": write_call(each), "content": result} for each, result in pairs])
 
     def how_to_reply(self) -> str:
         if self.style.use_tools:
@@ -94,3 +99,45 @@ class LeaderboardPrompt(BfclPrompt):
 
     def _calls_in_tags(self, text: str) -> list[Call]:
         return []
+
+
+class CompactBfclPrompt(ToolPrompt):
+    """The request's words and the names of the tools. The reply is one name, and then its values in their order.
+
+    A search needs no value: its query is the request.
+    """
+
+    _request = ""
+
+    def at(self, info: Mapping[str, Any]) -> Self:
+        twin = copy.copy(super().at(info))
+        twin._request = info.get("request", self._request)
+        return twin
+
+    def render(self, view: View) -> str:
+        words = (word.replace(" ", "") for word in _WORD.findall(self._request))
+        return " ".join([*sorted(spec["name"] for spec in self.specs), *words])
+
+    def read_calls(self, text: str) -> tuple[list[Call], bool]:
+        name, *values = text.split() or [""]
+        if name == SEARCH:
+            return [call(SEARCH, query=self._request)], True
+        arguments = dict(zip(self._parameters_of(name), map(_value_of, values), strict=False))
+        return ([{"name": name, "arguments": arguments}], True) if name else ([], False)
+
+    def write(self, advice: Advice, turn: int) -> Reply:
+        words = []
+        for each in calls_in(advice.command)[:1]:
+            values = () if each["name"] == SEARCH else map(each["arguments"].get, self._parameters_of(each["name"]))
+            words = [each["name"], *(str(value).replace(" ", "") for value in values)]
+        return Reply(" ".join(words), finish_reason="stop")
+
+    def _parameters_of(self, name: str) -> list[str]:
+        return next((list(spec["parameters"]["properties"]) for spec in self.specs if spec["name"] == name), [])
+
+
+def _value_of(word: str) -> Any:
+    try:
+        return json.loads(word)
+    except (ValueError, RecursionError):
+        return word

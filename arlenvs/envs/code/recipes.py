@@ -12,10 +12,17 @@ from arlenvs.envs.code.builds import CONDA_FORGE, ENV, MICROMAMBA, PIP
 from arlenvs.errors import DataError, FatalBackendError
 
 _TABLE = "swebench/harness/constants/python.py"
+_SOLVER_SECONDS = 180
 _NEEDS_ROOT = re.compile(r"\bapt(-get)? |locale[-.]gen")
 _NOT_EDITABLE = re.compile(r"python setup\.py install|python -m pip install \.$")
 # Lines of a requirements file that install the project itself, and a package that its publishers have withdrawn.
 _MEND_REQUIREMENTS = r"sed -E '/^\s*(-e \.|\.\[test)/d; s/^types-pkg_resources.*/types-setuptools/'"
+# Where a recipe pins nothing, these keep out releases that came after it and have dropped what its project imports.
+_LATER_RELEASES = ("docutils<0.22",)
+_CONSTRAIN = (
+    f"printf '%s\\n' {shlex.join(_LATER_RELEASES)} >{ENV}/constraints.txt\n"
+    f'export PIP_CONSTRAINT="{ENV}/constraints.txt ${{PIP_CONSTRAINT:-}}"'
+)
 
 
 class Recipe(NamedTuple):
@@ -41,7 +48,7 @@ def recipe(repo: str, version: str) -> Recipe | None:
     # The harness goes on after a command that fails, and a local workspace has no root.
     before = [f"{{ {line}\n}} || true" for line in spec.get("pre_install", ()) if not _NEEDS_ROOT.search(line)]
     editable = _NOT_EDITABLE.sub("python -m pip install -e .", reinstall)
-    install = "\n".join(["export PIP_NO_CACHE_DIR=1", *before, editable])
+    install = "\n".join(["export PIP_NO_CACHE_DIR=1", _CONSTRAIN, *before, editable])
     pins = f"{PIP} {shlex.join(spec['pip_packages'])}" if spec.get("pip_packages") else ""
     return Recipe(
         python=spec["python"],
@@ -62,7 +69,10 @@ def _packages(repo: str, spec: Mapping[str, Any], table: Mapping[str, Any]) -> s
     if named == "environment.yml":
         first = f"file=$(ls -U {shlex.join(table['MAP_REPO_TO_ENV_YML_PATHS'][repo])} 2>/dev/null | head -1)"
         pin = f"echo 'python {spec['python']}.*' >{ENV}/conda-meta/pinned"
-        return f'{first}\n{pin}\n{MICROMAMBA} install {CONDA_FORGE} --prefix {ENV} --file "$file"'
+        install = f'{MICROMAMBA} install {CONDA_FORGE} --prefix {ENV} --file "$file"'
+        # An old list may have no solution among today's packages, and the solver then never ends.
+        unsolved = f'echo "micromamba cannot solve $file within {_SOLVER_SECONDS} s."; exit 1'
+        return f"{first}\n{pin}\ntimeout {_SOLVER_SECONDS} {install} --dry-run || {{ {unsolved}; }}\n{install}"
     return f"{PIP} {named}" if named else ""
 
 

@@ -1,5 +1,6 @@
 """Sokoban as an environment."""
 
+import random
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -13,7 +14,7 @@ from arlenvs.core.env import Env, Options, Pixels
 from arlenvs.core.tasks import Tasks
 from arlenvs.core.types import Advice, Start, Step, Task
 from arlenvs.datasets.catalogue import locate
-from arlenvs.envs.sokoban import sprites
+from arlenvs.envs.sokoban import sprites, variants
 from arlenvs.envs.sokoban.generator import SPLIT_SIZES, Blueprint, builtin_level, level_for_seed
 from arlenvs.envs.sokoban.level_files import LevelSet, load_levels
 from arlenvs.envs.sokoban.prompt import SokobanPrompt
@@ -26,6 +27,7 @@ _WIN_REWARD = 10
 # With more, the generator almost never gets every box off its target.
 _MOST_BOXES = {5: 2, 6: 4}
 _SEEDED_ID = re.compile(r"builtin/seed/([0-9]{1,10})")
+_VARIANT_ID = re.compile(r"(.+)~([0-9]{1,6}(?:\.[0-9]{1,6})+)")  # a task, and the cells of the player and the boxes
 
 
 class SokobanOptions(Options):
@@ -82,7 +84,22 @@ class SokobanEnv(Env[State]):
 
     def find_task(self, task_id: str) -> Task | None:
         seeded = None if self._files else _SEEDED_ID.fullmatch(task_id)
-        return self.choose_task({"level_seed": int(seeded[1])}) if seeded else super().find_task(task_id)
+        if seeded:
+            return self.choose_task({"level_seed": int(seeded[1])})
+        return super().find_task(task_id) or self._find_variant(task_id)
+
+    def vary_task(self, task: Task, *, harder: bool, seed: int = 0) -> Task | None:
+        """The same room with another start, whose solution is longer or shorter."""
+        level = self._level_of(task)
+        limits = {"max_turns": self.max_turns, "budget": self.options.solver_nodes}
+        if harder:
+            position = variants.harder_start(level, rng=random.Random(seed), **limits)
+        else:
+            position = variants.easier_start(level, **limits)
+        if position is None:
+            return None
+        original = task.id.rpartition("~")[0] if isinstance(task.data, Level) else task.id
+        return self._find_variant(f"{original}~{'.'.join(map(str, (position.player, *position.boxes)))}")
 
     def data_fingerprint(self) -> str:
         return self._files.fingerprint(self.split) if self._files else fingerprint(["builtin", self._recipe])
@@ -131,7 +148,18 @@ class SokobanEnv(Env[State]):
         plan = self._solution().commands
         return advise(self._level, self.state.position, plan) if plan else None
 
+    def _find_variant(self, task_id: str) -> Task | None:
+        parts = _VARIANT_ID.fullmatch(task_id)
+        original = self.find_task(parts[1]) if parts and not _VARIANT_ID.fullmatch(parts[1]) else None
+        if not (parts and original):
+            return None
+        player, *boxes = map(int, parts[2].split("."))
+        level = variants.starting_at(self._level_of(original), Position(player, tuple(sorted(boxes))))
+        return Task(task_id, original.tags, level) if level else None
+
     def _level_of(self, task: Task) -> Level:
+        if isinstance(task.data, Level):  # a variant
+            return task.data
         if self._files:
             return Level.from_rows(task.data.split("\n"))
         split, number = task.data
