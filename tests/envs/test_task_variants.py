@@ -71,7 +71,7 @@ def test_a_variant_of_a_variant_keeps_a_short_id_and_survives_a_pickle(name):
 
 
 def test_the_solver_wins_variants_of_the_real_games(reference):
-    env = gym.make("arlenvs/ALFWorld-v0", data=str(reference / "alfworld"), split="all").unwrapped
+    env = gym.make("arlenvs/ALFWorld-v0", data=str(reference / "alfworld/games-current.tar.xz"), split="all").unwrapped
     variants = [env.vary_task(env.tasks[index], harder=index % 2 == 0) for index in range(0, len(env.tasks), 19)]
     assert sum(map(bool, variants)) > len(variants) / 2
     for variant in filter(None, variants):

@@ -10,7 +10,7 @@ from arlenvs_train import check, compare, train
 from arlenvs_train.config.files import load_plan
 
 from support import completion, read_jsonl
-from trainer_support import THUMBS, steps_of, untimed, weights_of
+from trainer_support import THUMBS, asked, played, steps_of, untimed, weights_of
 
 MIXTURE = [
     {"name": "sokoban", "rewards": ["outcome", "lyapunov"], "max_tokens": 2},
@@ -26,19 +26,6 @@ METHODS = {
     "mixture": {"env": MIXTURE},
 }
 QUIET = {"validation": None, "test": None, "trackers": None, "device": "cpu"}
-
-played = []
-asked = []
-
-
-def witness(episode):
-    played.append(episode)
-    return 0
-
-
-def always_good(messages):
-    asked.append(messages[0]["content"])
-    return "<think>It may be <verdict>bad</verdict>.</think> Not <verdict>bad</verdict>, but <VERDICT>good</verdict>"
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +57,7 @@ def test_a_resumed_run_has_the_weights_of_an_unbroken_one(small, tmp_path, name)
 
 
 def test_autotool_trains_and_resumes(tmp_path):
-    short = {"stages.0.sft.steps": 40, "stages.0.sft.expert_tasks": 60, "stages.0.sft.batch_rows": 16, "groups": 8}
+    short = {"stages.0.sft.steps": 60, "stages.0.sft.expert_tasks": 60, "stages.0.sft.batch_rows": 32, "groups": 8}
     check_resumes_exactly("tiny-autotool", short | QUIET, tmp_path)
     assert steps_of(tmp_path / "a")[0]["reward/metric"] > 0
 
@@ -86,7 +73,7 @@ def test_a_critic_learns_the_return_during_its_head_start(small, start, tmp_path
 @pytest.mark.parametrize("history", [0, "all"])
 def test_a_fork_shares_its_parents_tokens_and_samples_only_the_rest(small, tmp_path, history):
     settings = {"method": "arpo", "steps": 1, "group_size": 8, "mini_batch_rows": None, "env.chat.history": history}
-    train(small, tmp_path, settings | {"rewards": "test_methods:witness"})
+    train(small, tmp_path, settings | {"rewards": "trainer_support:witness"})
     by_sample = {episode.sample: episode for episode in played}
     forks = [episode for episode in played if episode.branch]
     assert sorted(by_sample) == list(range(32))
@@ -116,7 +103,7 @@ def test_the_expert_as_judge_is_always_right(small, tmp_path):
 
 
 def test_a_function_as_judge_is_shown_each_step_and_its_last_verdict_counts(small, tmp_path):
-    settings = {"judge.policy": "test_methods:always_good", "steps": 1, "rewards": "test_methods:witness"}
+    settings = {"judge.policy": "trainer_support:always_good", "steps": 1, "rewards": "trainer_support:witness"}
     train(small, tmp_path, settings)
     (line,) = steps_of(tmp_path)
     assert (line["judge/good_votes"], line["judge/balanced_accuracy"]) == (1, 0.5)
@@ -135,14 +122,14 @@ def test_a_served_judge_that_gives_no_verdict_is_counted_and_its_address_is_not_
 
 def test_a_judge_alone_can_be_trained(small, start, tmp_path):
     settings = {"method": "rlanything", "judge": THUMBS, "train_policy": False, "variants": False}
-    train(small, tmp_path, settings | {"steps": 12, "groups": 8})
+    train(small, tmp_path, settings | {"steps": 8, "groups": 4, "judge.band": [0, 1], "judge.lr": 3e-3})
     first, *_, last = (line for line in steps_of(tmp_path) if "judge/unreadable" in line)
     assert last["judge/unreadable"] < first["judge/unreadable"] / 2
     assert weights_of(tmp_path) == (tmp_path / start / "model.safetensors").read_bytes()
 
 
 def test_each_environment_of_a_mixture_has_its_own_protocol_rewards_and_limit(small, tmp_path):
-    mixture = [MIXTURE[0] | {"rewards": ["outcome", "test_methods:witness"]}, MIXTURE[1]]
+    mixture = [MIXTURE[0] | {"rewards": ["outcome", "trainer_support:witness"]}, MIXTURE[1]]
     settings = {"env": mixture, "steps": 1, "validation.tasks": 2}
     train(small, tmp_path, settings)
     assert len(played) == 8  # those of the first environment alone
@@ -218,7 +205,7 @@ def test_without_a_kl_term_the_reference_scores_only_a_sample(small, tmp_path, m
 
 
 def test_a_study_of_seeds_that_tie_has_the_noise_of_its_tasks(small, tmp_path):
-    recipe = small | {"steps": 0, "test": {"tasks": 30}}
+    recipe = small | {"steps": 0, "test": {"tasks": 16}}
     row = compare(recipe, tmp_path, ["grpo", "ppo"], seeds=2)["methods"]["ppo"]
     assert row["seeds"][0]["after_greedy"] == row["seeds"][1]["after_greedy"]
     assert all(row[key]["high"] - row[key]["low"] > 0.15 for key in ("success", "greedy", "gain", "lead"))

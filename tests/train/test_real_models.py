@@ -23,12 +23,8 @@ SHORT |= {
     "validation": None,
     "trackers": None,
     "mask_void": False,
-    "rewards": "test_real_models:letters",
+    "rewards": "trainer_support:letters",
 }
-
-
-def letters(episode):
-    return [sum(map(ord, turn.reply.text)) / 1000 for turn in episode.turns]
 
 
 def check(folder):
@@ -47,10 +43,10 @@ def test_smollm2_takes_steps_with_lora(tmp_path):
     check(tmp_path)
 
 
-def test_smollm2_takes_steps_on_the_readmes_tool_environment(tmp_path, monkeypatch):
+def test_smollm2_takes_steps_on_the_readmes_tool_environment(narrow_smollm2, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     entry = {"name": "money:me/Money-v0", "options": {"max_turns": 2}}
-    recipe = SHORT | {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "env": entry}
+    recipe = SHORT | {"model": narrow_smollm2, "env": entry}
     try:
         with pytest.raises(ValueError, match=r"shows no tools.*actions"):
             train(recipe, tmp_path)
@@ -61,14 +57,14 @@ def test_smollm2_takes_steps_on_the_readmes_tool_environment(tmp_path, monkeypat
     assert "<tool_call>" in (tmp_path / "model/chat_template.jinja").read_text()
 
 
-def test_smollm2_takes_steps_on_code(tmp_path):
+def test_smollm2_takes_steps_on_code(narrow_smollm2, tmp_path):
     entry = {"name": "code", "data": "builtin", "options": {"max_turns": 1}, "chat": {"actions": "tags"}}
-    train(SHORT | {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "env": entry}, tmp_path)
+    train(SHORT | {"model": narrow_smollm2, "env": entry}, tmp_path)
     check(tmp_path)
 
 
-def test_smolvlm_takes_steps_on_pictures(tmp_path):
+def test_smolvlm_takes_steps_on_pictures(narrow_smolvlm, tmp_path):
     entry = {"name": "sokoban", "data": "builtin", "options": {"max_turns": 1}, "chat": {"images": True}}
-    model = {"model": "HuggingFaceTB/SmolVLM-256M-Instruct", "processor": {"do_image_splitting": False}}
+    model = {"model": narrow_smolvlm, "processor": {"do_image_splitting": False}}
     train(SHORT | model | {"env": entry}, tmp_path)
     check(tmp_path)

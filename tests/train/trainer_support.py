@@ -25,6 +25,25 @@ EVERYTHING = {
 }
 
 
+played = []
+asked = []
+
+
+def witness(episode):
+    played.append(episode)
+    return 0
+
+
+def always_good(messages):
+    asked.append(messages[0]["content"])
+    return "<think>It may be <verdict>bad</verdict>.</think> Not <verdict>bad</verdict>, but <VERDICT>good</verdict>"
+
+
+def letters(episode):
+    """Tells apart the replies of a model that gives no valid one."""
+    return [sum(map(ord, turn.reply.text)) / 1000 for turn in episode.turns]
+
+
 def weights_of(folder, model="model"):
     return (folder / model / "model.safetensors").read_bytes()
 

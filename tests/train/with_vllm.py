@@ -168,6 +168,20 @@ def test_a_critic_a_judge_and_trees_take_steps_on_two_ranks(small, tmp_path):
 
 
 @pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
+def test_pictures_and_text_mix_on_two_ranks(narrow_smolvlm, tmp_path):
+    """With a row for each pass, one rank meets a picture where the other does not."""
+    text = {"name": "sokoban", "data": "builtin", "options": {"max_turns": 1}}
+    recipe = {"model": narrow_smolvlm, "processor": {"do_image_splitting": False}, "context_length": 640}
+    recipe |= {"env": [text, text | {"chat": {"images": True}}], "rewards": "trainer_support:letters", "max_tokens": 4}
+    recipe |= {"steps": 2, "groups": 2, "group_size": 3, "mini_batch_rows": None, "micro_batch_tokens": 1, "lr": 1e-3}
+    recipe |= {"sampler": "vllm", "ray": {"ranks": 2}, "vllm": {"skip_mm_profiling": True}, "validation": None}
+    command("run", saved(recipe, tmp_path), "--out", tmp_path / "run", cwd=ROOT / "tests/train")
+    lines = steps_of(tmp_path / "run")
+    assert [(line["update/grad_norm"] > 0, line["policy/sampler_gap_max"] < 5e-3) for line in lines] == [(1, 1)] * 2
+    assert lines[1]["policy/kl_to_start"] > 0
+
+
+@pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
 def test_an_agent_trains_on_ray_asynchronously(small, tmp_path):
     recipe = small | {"sampler": "vllm", "staleness": 1, "steps": 3, "groups": 2, "mini_batch_rows": None}
     recipe |= {"agent": "own_agents:delegating", "validation": {"tasks": 2}}
