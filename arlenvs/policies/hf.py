@@ -97,7 +97,7 @@ class TransformersSampler(BatchSampler):
                     reasons[number] = self._finish_reason(requests[number], drawn[number])
             if all(reasons):
                 break
-            cache = output["past_key_values" if "past_key_values" in output else self._cache_name]
+            cache = output[self._cache_name if self._cache_name in output else "past_key_values"]
             kept = [at for at, number in enumerate(active) if not reasons[number] or self._tokenizer.sees_pictures]
             if [rows[at] for at in kept] != list(range(len(attended))):
                 source = torch.tensor([rows[at] for at in kept], device=attended.device)

@@ -12,7 +12,7 @@ from arlenvs.envs.code.builds import CONDA_FORGE, ENV, MICROMAMBA, PIP
 from arlenvs.errors import DataError, FatalBackendError
 
 _TABLE = "swebench/harness/constants/python.py"
-_SOLVER_SECONDS = 180
+_SOLVER_SECONDS = 120
 _NEEDS_ROOT = re.compile(r"\bapt(-get)? |locale[-.]gen")
 _NOT_EDITABLE = re.compile(r"python setup\.py install|python -m pip install \.$")
 # Lines of a requirements file that install the project itself, and a package that its publishers have withdrawn.
@@ -70,9 +70,9 @@ def _packages(repo: str, spec: Mapping[str, Any], table: Mapping[str, Any]) -> s
         first = f"file=$(ls -U {shlex.join(table['MAP_REPO_TO_ENV_YML_PATHS'][repo])} 2>/dev/null | head -1)"
         pin = f"echo 'python {spec['python']}.*' >{ENV}/conda-meta/pinned"
         install = f'{MICROMAMBA} install {CONDA_FORGE} --prefix {ENV} --file "$file"'
-        # An old list may have no solution among today's packages, and the solver then never ends.
-        unsolved = f'echo "micromamba cannot solve $file within {_SOLVER_SECONDS} s."; exit 1'
-        return f"{first}\n{pin}\ntimeout {_SOLVER_SECONDS} {install} --dry-run || {{ {unsolved}; }}\n{install}"
+        # An old list may have no solution among today's packages, and the solver then never ends. The recipe's own
+        # pins may still do: admission tells.
+        return f"{first}\n{pin}\nif timeout {_SOLVER_SECONDS} {install} --dry-run; then {install}; fi"
     return f"{PIP} {named}" if named else ""
 
 
