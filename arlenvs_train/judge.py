@@ -7,7 +7,9 @@ as it trains the policy on its episodes.
 import asyncio
 import html
 import re
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -107,11 +109,15 @@ class Judge:
         """Have it vote on every turn of these groups, each of which comes with its environment."""
         episodes = [(episode, env) for group, env in groups for episode in group]
         slots = asyncio.Semaphore(self._recipe.concurrency)
+        asking: list[asyncio.Task[Group]] = []
         try:
             cases = await asyncio.gather(*(self._cases(episode, env, slots) for episode, env in episodes))
-            asking = [[self._votes(case, step, slots) for case in own] for own in cases]
-            votes = iter(await asyncio.gather(*(asked for own in asking for asked in own)))
+            asking += (asyncio.create_task(self._votes(case, step, slots)) for own in cases for case in own)
+            votes = iter(await asyncio.gather(*asking))
         finally:
+            for task in asking:
+                task.cancel()
+            await asyncio.gather(*asking, return_exceptions=True)
             await self._policy.aclose()
         low, high = self._settings.band
         judged = Judged([], [], {})
@@ -127,6 +133,10 @@ class Judge:
                 if self._settings.trained and low <= success_of(group) <= high:
                     rewards = ((1 if episode.success else -1) + bonus for bonus in bonuses)
                     judged.lessons.extend(map(_with_consistency, (cast for _, cast in own), rewards))
+        if marks and not any(vote for _, vote in marks):
+            warnings.warn(
+                "The judge gave no verdict in a whole step. See judge.verdicts and judge.max_tokens.", stacklevel=1
+            )
         return judged._replace(metrics=_metrics(marks))
 
     async def _cases(self, episode: Episode, env: arlenvs.Env[Any], slots: asyncio.Semaphore) -> list[Task]:
@@ -143,7 +153,13 @@ class Judge:
         async def vote(number: int) -> Episode:
             chat = self._chat.fork()
             chat.unwrapped.case = case  # type: ignore[attr-defined]
-            return await arlenvs.run_episode(chat, self._policy, case, seed=self._recipe.seed, sample=number, step=step)
+            play = partial(
+                arlenvs.run_episode, chat, self._policy, case, seed=self._recipe.seed, sample=number, step=step
+            )
+            for _ in range(self._recipe.retries):
+                with suppress(arlenvs.BackendError):
+                    return await play()
+            return await play()
 
         async with slots:
             return await asyncio.gather(*map(vote, range(self._settings.votes)))

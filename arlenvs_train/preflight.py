@@ -93,6 +93,10 @@ def _check_method(recipe: Recipe, specs: Sequence[EnvSpec]) -> None:
     envs = [spec.env for spec in specs]
     if recipe.variants and not recipe.adaptive and not any(map(offers_variants, envs)):
         raise OptionError(f"{envs[0].id} offers no harder or easier variants of its tasks. Set variants=false.")
+    outcomes = ([(r.success, r.failure) for r in s.rewards if isinstance(r, arlenvs.rewards.Outcome)] for s in specs)
+    if recipe.method == "rlanything" and recipe.judge and any(own != [(1, -1)] for own in outcomes):
+        remedy = "Set rewards=outcome,success=1,failure=-1, or scale judge.weight."
+        warnings.warn(f"RLAnything weighs the judge's votes against an outcome of 1 or -1. {remedy}", stacklevel=1)
     for spec in specs if recipe.autotool else ():
         if not (spec.source.url or isinstance(spec.env, ToolEnv)):
             raise OptionError(f"autotool trains the choice among tools, and {spec.env.id} is not made of tools.")

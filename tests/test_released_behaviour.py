@@ -566,7 +566,8 @@ SCORED = {"validation": {"every": 1, "tasks": 2}, "test": {"tasks": 2, "samples"
 
 
 @case(
-    **{method: {"method": method} for method in ("grpo", "sampo", "empg", "cispo_sm", "dr_grpo", "grpo_tcr")},
+    **{method: {"method": method} for method in ("grpo", "sampo", "empg", "cispo_sm", "dr_grpo")},
+    grpo_tcr={"method": "grpo_tcr", "kl_sample_rows": None},  # with no KL term, the logged KL is now of a sample
     mix={"env": MIX, "seed": 2, "lora": {"rank": 2}, "warmup_steps": 2, **SCORED},
     staged={"stages": [{"sft": {"expert_tasks": 4, "steps": 2, "batch_rows": 8, "lr": 1e-4}}, {"rl": {"steps": 1}}]},
 )

@@ -126,8 +126,9 @@ class TransformersSampler(BatchSampler):
 
     def _forward(self, ids: Tensor, attended: Tensor, **more: Any) -> Any:
         if not self._tokenizer.sees_pictures:
+            more["attention_mask"] = attended
             more["position_ids"] = (attended.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        return self._model(input_ids=ids, attention_mask=attended, use_cache=True, **self._last_only, **more)
+        return self._model(input_ids=ids, use_cache=True, **self._last_only, **more)
 
     def _draw(self, logprobs: Tensor, request: Request, uniform: Sequence[float]) -> tuple[Tensor, Tensor]:
         """By the inverse of the distribution function, so that a row's draw depends on its own seed alone."""
@@ -169,7 +170,9 @@ def _truncated(weights: Tensor, top_p: float, top_k: int) -> Tensor:
 def picture_inputs(
     model: Any, tokenizer: ChatTokenizer, ids: Tensor, images: Sequence[Sequence[str]]
 ) -> dict[str, Tensor]:
-    """The arguments of `model` beside `ids`, given each row's data URLs."""
+    """The arguments of `model` beside `ids`, for a pass that begins new rows with these data URLs."""
+    if hasattr(model.base_model, "rope_deltas"):  # Qwen's models would keep the positions of the last pictures
+        model.base_model.rope_deltas = None
     pictures = [list(map(open_picture, urls)) for urls in images if urls]
     if not pictures:
         return {}

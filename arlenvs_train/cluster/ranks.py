@@ -1,5 +1,7 @@
 """Learners on FSDP2: one rank's shard of each, the actor that holds those, and all the shards of one as a `Learner`."""
 
+import os
+import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -94,8 +96,9 @@ class Rank:
     """The process of one GPU. Its learners take turns, and so share the memory of their passes."""
 
     def __init__(self, on_gpu: bool, rank: int, size: int, meeting: Path) -> None:
-        if on_gpu:  # or FSDP would go by a LOCAL_RANK that a launcher has left, and Ray shows this process one GPU
-            torch.cuda.set_device(0)
+        if on_gpu:
+            torch.cuda.set_device(0)  # Ray shows it one GPU, and FSDP would go by a LOCAL_RANK that a launcher has left
+            os.environ.setdefault("NCCL_CUMEM_ENABLE", "0")  # as on the engines, which join a group with it
         backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
         dist.init_process_group(backend, init_method=meeting.as_uri(), rank=rank, world_size=size)
         self._shards: list[Shard] = []
@@ -118,6 +121,7 @@ class RankGroup:
         self._device = "cuda" if placement.on_gpus else "cpu"
         self._loading: list[Any] = []
         self._learners = 0
+        self._submitting = threading.Lock()
         self.ranks = [
             actor.options(**placement.rank(n)).remote(placement.on_gpus, n, size, meeting) for n in range(size)
         ]
@@ -138,7 +142,9 @@ class RankGroup:
         """`Rank.call` on every rank."""
         self.wait_until_loaded()
         shared = [ray.put(argument) if isinstance(argument, list) else argument for argument in arguments]
-        return _results([rank.call.remote(*shared, **named) for rank in self.ranks])
+        with self._submitting:  # another thread revives engines, and all ranks must get calls in one order
+            calls = [rank.call.remote(*shared, **named) for rank in self.ranks]
+        return _results(calls)
 
 
 class ShardedLearner:

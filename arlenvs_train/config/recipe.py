@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 import arlenvs
 from arlenvs._support.settings import NestedSettings, explain
-from arlenvs_train.algorithms import Switches
+from arlenvs_train.algorithms import PRESETS, Switches
 from arlenvs_train.algorithms.advantages import ESTIMATORS, WITHOUT_GROUPS
 from arlenvs_train.algorithms.filters import FILTERS
 from arlenvs_train.algorithms.losses import AGGREGATIONS, LOSSES
@@ -266,6 +266,8 @@ class Recipe(Learning, Switches):
         if values.get("curriculum") == "adaptive":
             values = {"variants": {}} | values | {"adaptive": values.get("adaptive") or {}}
         if isinstance(aepo := values.get("aepo"), dict) and aepo.get("variant") == "arlarena":
+            if values.get("branching") not in (None, False, PRESETS["aepo"]["branching"]):
+                raise ValueError("aepo.variant=arlarena never forks, so it takes no settings for branching")
             values = values | {"branching": None}
         is_async = values.get("staleness") not in (None, 0)
         if (is_async or values.get("sampler") == "vllm") and values.get("ray") in (None, False):

@@ -1,4 +1,4 @@
-# RLAnything's ablation with the tiny model on Sokoban. docs/algorithms.md has its four commands.
+# RLAnything's ablation with the tiny model on Sokoban. docs/methods.md has its four commands.
 format: 1
 model: {layers: 3, width: 64, mlp_width: 128}
 env: sokoban
@@ -10,7 +10,8 @@ stages:
   - rl: {}
 
 # The judge starts as a copy of the policy, whose only words are cells and moves. So its thumb goes up or down.
-judge: {template: "{prompt} {reply}", verdicts: [up, down], max_tokens: 1}
+# Lost episodes are the longer ones, so on the usual band it would learn only to call every step bad.
+judge: {template: "{result} {prompt} {reply}", verdicts: [up, down], max_tokens: 1, band: [0.6, 0.9]}
 
 steps: 80
 groups: 32

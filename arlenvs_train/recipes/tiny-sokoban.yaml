@@ -15,6 +15,9 @@ per_method:
   ppo: {steps: 250, gamma: 0.9, critic: {lr: 1.0e-3, lam: 0.8, across_turns: true}}
   arpo: {steps: 250, groups: 32, group_size: 8}
   aepo: {steps: 250, groups: 32, group_size: 8}
+  rlanything:  # see tiny-rlanything
+    {steps: 80, groups: 32, group_size: 8, rewards: ["outcome,success=1,failure=-1"],
+     judge: {template: "{result} {prompt} {reply}", verdicts: [up, down], max_tokens: 1, band: [0.6, 0.9]}}
   # These play up to three times the episodes a step.
   sampo: {steps: 150}
   dapo_grpo: {steps: 150}

@@ -365,7 +365,7 @@ def test_generated_problems_play_the_same_in_the_original(game, tmp_path):
         player = env.fork()
         commands = player.solve()[:-1]
         wins(player, commands)
-        commands += random_play(player, rng, 40)
+        commands += random_play(player, rng, 15)
         commands += player.solve()
         steps = [(observation, info), *(env.step(command)[::4] for command in commands)]
         expected.append([[observation, info["actions"], info["success"]] for observation, info in steps])

@@ -115,9 +115,24 @@ def test_a_function_as_judge_is_shown_each_step_and_its_last_verdict_counts(smal
 
 def test_a_served_judge_that_gives_no_verdict_is_counted_and_its_address_is_not_stored(small, server, tmp_path):
     server.answer = lambda request: completion("I cannot say.")
-    train(small, tmp_path, {"judge": {"model": "big", "base_url": server.url, "votes": 1}, "steps": 1})
+    with pytest.warns(UserWarning, match="The judge gave no verdict"):
+        train(small, tmp_path, {"judge": {"model": "big", "base_url": server.url, "votes": 1}, "steps": 1})
     assert steps_of(tmp_path)[0]["judge/unreadable"] == 1
     assert server.url not in (tmp_path / "settings.json").read_text()
+
+
+def test_a_failed_vote_is_asked_for_again_and_then_stops_the_run(small, tmp_path):
+    settings = {"judge.policy": "trainer_support:fails_twice", "steps": 1, "groups": 1, "mini_batch_rows": None}
+    train(small, tmp_path / "a", settings)
+    assert steps_of(tmp_path / "a")[0]["judge/unreadable"] == 0
+    asked.clear()
+    with pytest.raises(arlenvs.BackendError, match="recess"):
+        train(small, tmp_path / "b", settings | {"retries": 0})
+
+
+def test_rlanything_with_another_outcome_than_its_own_is_named(small, tmp_path):
+    with pytest.warns(UserWarning, match="an outcome of 1 or -1"):
+        train(small, tmp_path, {"method": "rlanything", "rewards": "outcome", "steps": 0})
 
 
 def test_a_judge_alone_can_be_trained(small, start, tmp_path):
@@ -158,6 +173,7 @@ def test_a_run_does_not_go_on_with_a_section_that_it_began_without(small, tmp_pa
         ({"method": "ppo", "group_size": 1, "filter": "dynamic"}, "group_size=1 is too few"),
         ({"method": "aepo", "loss": "gspo"}, "not of gspo"),
         ({"method": "aepo", "branching.roots": 2}, "probe=false"),
+        ({"method": "aepo", "aepo.variant": "arlarena", "branching.beam": 3}, "never forks"),
         ({"method": "arpo", "branching.roots": 5}, "more than group_size=4"),
         ({"method": "arpo", "agent": "json:loads"}, "cannot be forked"),
         ({"method": "autotool"}, "Sokoban-v0 is not made of tools"),

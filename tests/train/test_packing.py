@@ -1,14 +1,20 @@
 """Rows end to end or padded without a mask give what each gives alone, and ranks get even shares."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import transformers
 from hypothesis import given, strategies as st
 
-from arlenvs.rollout.tokens import TokenRow
+import arlenvs
+from arlenvs.chat.messages import image_urls
+from arlenvs.rollout.tokens import Request, TokenRow
+from arlenvs.rollout.tokens.hf import TransformersSampler
 from arlenvs_train.learner.log_probs import LogProbModel, MicroBatch
 from arlenvs_train.learner.packing import rounds_of, switch_to_packing
 
+from support import sokoban
 from trainer_support import random_rows
 
 SHAPE = {"vocab_size": 12, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "pad_token_id": 0}
@@ -48,3 +54,30 @@ def test_each_row_is_in_one_micro_batch_that_keeps_the_limit(lengths, limit, ran
     assert sorted(number for batch in batches for number in batch) == list(range(len(lengths)))
     for sizes in ([lengths[number] for number in batch] for batch in batches if len(batch) > 1):
         assert (sum(sizes) if packs else max(sizes) * len(sizes)) <= limit
+
+
+def test_qwens_vision_model_samples_pictures_and_then_text_as_the_learner_scores_them():
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3], "mrope_interleaved": True}
+    text = SHAPE | {"vocab_size": 40, "head_dim": 16, "rope_parameters": rope}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "patch_size": 2}
+    vision |= {"out_hidden_size": 32, "deepstack_visual_indexes": [0], "num_position_embeddings": 16}
+    marks = {"image_token_id": 39, "video_token_id": 38, "vision_start_token_id": 37, "vision_end_token_id": 36}
+    torch.manual_seed(0)
+    config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision, **marks)
+    model = transformers.Qwen3VLForConditionalGeneration(config).eval()
+    patches = torch.randn(64, 24)
+
+    def image_processor(pictures, return_tensors):
+        grids = torch.tensor([[1, 8, 8]] * len(pictures))
+        return transformers.BatchFeature({"pixel_values": patches.repeat(len(pictures), 1), "image_grid_thw": grids})
+
+    processor = SimpleNamespace(image_processor=image_processor)
+    tokenizer = SimpleNamespace(sees_pictures=True, stop_ids=set(), processor=processor)
+    shown, _ = arlenvs.Chat(sokoban(), images=True).reset(seed=0)
+    for prompt, images in (((1, 37, *[39] * 16, 36, 2), image_urls(shown)), ((1, 2, 3, 4, 5), ())):
+        requests = [Request(prompt, 4, seed, images=images) for seed in range(2)]
+        replies = TransformersSampler(model, tokenizer).sample_batch(requests)
+        mask = (0,) * len(prompt) + (1,) * 4
+        rows = [TokenRow(prompt + reply.token_ids, mask, (), (), images=images) for reply in replies]
+        found = LogProbModel(model, tokenizer, 1.0)(MicroBatch(rows))[0]
+        torch.testing.assert_close(found, torch.tensor([reply.logprobs for reply in replies]), atol=1e-4, rtol=0)

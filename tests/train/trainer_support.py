@@ -7,6 +7,7 @@ import sys
 import psutil
 import yaml
 
+from arlenvs import BackendError
 from arlenvs.rollout.tokens import TokenRow
 
 from support import is_alive, read_jsonl
@@ -37,6 +38,13 @@ def witness(episode):
 def always_good(messages):
     asked.append(messages[0]["content"])
     return "<think>It may be <verdict>bad</verdict>.</think> Not <verdict>bad</verdict>, but <VERDICT>good</verdict>"
+
+
+async def fails_twice(messages):
+    asked.append(messages)
+    if len(asked) <= 2:
+        raise BackendError("The court is in recess.")
+    return "<verdict>bad</verdict>"
 
 
 def letters(episode):

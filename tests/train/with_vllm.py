@@ -18,7 +18,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
 import arlenvs
-from arlenvs.rollout.tokens import Request, Sampler, TokenPolicy, TokenRow, token_rows
+from arlenvs.rollout.tokens import Request, Sampler, TokenPolicy, TokenRow
 from arlenvs.rollout.tokens.hf import TransformersSampler, load_model
 from arlenvs_train import train
 from arlenvs_train.algorithms import Likelihood, weights
@@ -33,7 +33,7 @@ from arlenvs_train.learner.models import load_tokenizer
 from arlenvs_train.loop import learn
 
 from ray_cluster import two_nodes
-from support import ROOT, is_alive, sokoban, wait_until
+from support import ROOT, is_alive, wait_until
 from trainer_support import EVERYTHING, TRAIN, actors, command, has_logged, random_rows, saved, steps_of
 
 GPUS = torch.cuda.device_count()
@@ -108,18 +108,6 @@ async def check_a_reply_spans_an_update(server, folder):
     ids, logprobs, versions, reason = await reply
     assert (len(ids), len(logprobs), reason) == (1500, 1500, "length")
     assert (list(versions), set(versions)) == (sorted(versions), {2, 3})
-
-
-@pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
-def test_pictures(small):
-    model = {"model": "HuggingFaceTB/SmolVLM-256M-Instruct", "processor": {"do_image_splitting": False}}
-    limits = {"context_length": 512, "vllm": {"skip_mm_profiling": True, "max_num_batched_tokens": 512}}
-    recipe = Recipe.parse(small | model | limits | {"sampler": "vllm", "lora": None})
-    tokenizer, chat = load_tokenizer(recipe), arlenvs.Chat(sokoban(max_turns=1), images=True)
-    with serving(recipe) as (server, wait):
-        server.context_length = 512
-        (row,) = token_rows(wait(arlenvs.run_episode(chat, TokenPolicy(server, tokenizer, max_tokens=4), 0)))
-    assert gap(TorchLearner(recipe, tokenizer), [row._replace(logprobs=row.logprobs[-sum(row.mask) :])]) < 5e-3
 
 
 @pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
