@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import re
 import signal
 import subprocess
@@ -163,7 +164,8 @@ def test_pictures_and_text_mix_on_two_ranks(narrow_smolvlm, tmp_path):
     recipe |= {"env": [text, text | {"chat": {"images": True}}], "rewards": "trainer_support:letters", "max_tokens": 4}
     recipe |= {"steps": 2, "groups": 2, "group_size": 3, "mini_batch_rows": None, "micro_batch_tokens": 1, "lr": 1e-3}
     recipe |= {"sampler": "vllm", "ray": {"ranks": 2}, "vllm": {"skip_mm_profiling": True}, "validation": None}
-    command("run", saved(recipe, tmp_path), "--out", tmp_path / "run", cwd=ROOT / "tests/train")
+    variables = os.environ | {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/tests/train"}
+    command("run", saved(recipe, tmp_path), "--out", tmp_path / "run", env=variables)
     lines = steps_of(tmp_path / "run")
     assert [(line["update/grad_norm"] > 0, line["policy/sampler_gap_max"] < 5e-3) for line in lines] == [(1, 1)] * 2
     assert lines[1]["policy/kl_to_start"] > 0
