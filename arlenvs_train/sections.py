@@ -94,6 +94,7 @@ class StepJudge(NestedSettings):
     weight: float = 1.0  # of the mean vote, in a step's reward
     band: Band = (0.2, 0.8)  # the success of the groups on which it is trained
     lr: float | None = Field(default=None, ge=0)  # by default the policy's
+    entropy_coef: float = Field(default=0.0, ge=0)  # once its votes always agree, it learns no more
     temperature: float = Field(default=1.0, gt=0)
     max_tokens: int = Field(default=1024, ge=1)
     template: str = _JUDGE_TEMPLATE

@@ -245,7 +245,7 @@ class Recipe(Learning, Switches):
     def of_judge(self) -> "Recipe":
         """How the judge's model is loaded, sampled and trained: by GRPO, with the policy's KL term."""
         assert self.judge
-        own = dict(Switches.parse({"kl_coef": self.kl_coef, "entropy_coef": 0}))
+        own = dict(Switches.parse({"kl_coef": self.kl_coef, "entropy_coef": self.judge.entropy_coef}))
         own |= {"lr": self.lr if self.judge.lr is None else self.judge.lr, "temperature": self.judge.temperature}
         own |= {"train_policy": True, "branching": None, "kl_sample_rows": 0}
         if self.judge.model:

@@ -10,8 +10,8 @@ stages:
   - rl: {}
 
 # The judge starts as a copy of the policy, whose only words are cells and moves. So its thumb goes up or down.
-# Lost episodes are the longer ones, so on the usual band it would learn only to call every step bad.
-judge: {template: "{result} {prompt} {reply}", verdicts: [up, down], max_tokens: 1, band: [0.6, 0.9]}
+# Lost episodes are the longer ones, so without the entropy bonus it soon calls every step bad, and learns no more.
+judge: {template: "{result} {prompt} {reply}", verdicts: [up, down], max_tokens: 1, entropy_coef: 0.2}
 
 steps: 80
 groups: 32

@@ -17,7 +17,7 @@ per_method:
   aepo: {steps: 250, groups: 32, group_size: 8}
   rlanything:  # see tiny-rlanything
     {steps: 80, groups: 32, group_size: 8, rewards: ["outcome,success=1,failure=-1"],
-     judge: {template: "{result} {prompt} {reply}", verdicts: [up, down], max_tokens: 1, band: [0.6, 0.9]}}
+     judge: {template: "{result} {prompt} {reply}", verdicts: [up, down], max_tokens: 1, entropy_coef: 0.2}}
   # These play up to three times the episodes a step.
   sampo: {steps: 150}
   dapo_grpo: {steps: 150}
