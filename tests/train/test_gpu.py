@@ -11,7 +11,7 @@ from arlenvs.rollout.tokens import ChatTokenizer, TokenRow
 from arlenvs.rollout.tokens.hf import local_policy
 from arlenvs_train import train
 from arlenvs_train.algorithms import Likelihood, weights
-from arlenvs_train.cluster.ranks import Rank
+from arlenvs_train.cluster.ranks import Rank, Shard
 from arlenvs_train.config.recipe import Learning
 from arlenvs_train.learner.local import TorchLearner
 from arlenvs_train.learner.log_probs import sampled_mask
@@ -75,7 +75,8 @@ def test_an_fsdp2_rank_in_bf16_agrees_with_the_plain_learner(start, tmp_path, lo
     )
     objective = Likelihood(weights(sampled_mask(rows), "token-mean"))
     plain = TorchLearner(settings, ChatTokenizer.load(start))
-    rank = Rank(settings, 0, 1, tmp_path / "meeting", keeps_reference=True)
+    Rank(True, 0, 1, tmp_path / "meeting")  # it makes the process group
+    rank = Shard(settings, keeps_reference=True)
     try:
         before = rank.score(rows).log_prob
         assert rank.update(rows, objective, 1e-3).grad_norm == pytest.approx(

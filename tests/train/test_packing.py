@@ -9,13 +9,17 @@ from hypothesis import given, strategies as st
 
 import arlenvs
 from arlenvs.chat.messages import image_urls
-from arlenvs.rollout.tokens import Request, TokenRow
+from arlenvs.rollout.tokens import ChatTokenizer, Request, TokenRow
 from arlenvs.rollout.tokens.hf import TransformersSampler
-from arlenvs_train.learner.log_probs import LogProbModel, MicroBatch
+from arlenvs_train.algorithms import Likelihood, weights
+from arlenvs_train.cluster.ranks import Rank, Shard
+from arlenvs_train.config.recipe import Learning
+from arlenvs_train.learner.local import TorchLearner
+from arlenvs_train.learner.log_probs import LogProbModel, MicroBatch, sampled_mask
 from arlenvs_train.learner.packing import rounds_of, switch_to_packing
 
 from support import sokoban
-from trainer_support import random_rows
+from trainer_support import random_rows, weights_of
 
 SHAPE = {"vocab_size": 12, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "pad_token_id": 0}
 SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.3}
@@ -81,3 +85,23 @@ def test_qwens_vision_model_samples_pictures_and_then_text_as_the_learner_scores
         rows = [TokenRow(prompt + reply.token_ids, mask, (), (), images=images) for reply in replies]
         found = LogProbModel(model, tokenizer, 1.0)(MicroBatch(rows))[0]
         torch.testing.assert_close(found, torch.tensor([reply.logprobs for reply in replies]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("is_critic", [False, True])
+def test_a_shard_in_bfloat16_learns_as_one_process_does_and_writes_half_the_bytes(
+    start, tmp_path, monkeypatch, is_critic
+):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    settings = Learning(model=start, device="cpu", bf16=True, gradient_checkpointing=True, micro_batch_tokens=30)
+    rows = random_rows(0)
+    objective = Likelihood(weights(sampled_mask(rows), "token-mean"))
+    expected = TorchLearner(settings, ChatTokenizer.load(start), is_critic=is_critic).update(rows, objective, 1e-3)
+    Rank(False, 0, 1, tmp_path / "meeting")  # it makes the process group
+    try:
+        shard = Shard(settings, is_critic=is_critic)
+        assert shard.update(rows, objective, 1e-3).grad_norm == pytest.approx(expected.grad_norm, rel=0.05)
+        if not is_critic:
+            shard.write_weights(tmp_path / "weights")
+            assert len(weights_of(tmp_path, "weights")) < 0.55 * len(weights_of(tmp_path, start))
+    finally:
+        torch.distributed.destroy_process_group()
