@@ -14,6 +14,7 @@ from arlenvs_train.algorithms.values import Array, gae
 from arlenvs_train.sections import AutoTool, Critic
 
 _EPSILON = 1e-6
+_TIE = 1e-12
 
 
 class Rows(NamedTuple):
@@ -45,7 +46,8 @@ def grpo(rows: Rows, switches: Switches) -> Array:
         if switches.statistics == "trajectory":
             sample = np.array([sample[at].mean() for at in _members(rows.trajectory[row] for row in members)])
         mean, std = _moments(sample) if len(sample) > 1 else (0.0, 1.0)
-        result[members] = _centred(score[members], mean, std if switches.divide_by_std else None)
+        # Trajectories may tie while their turns differ by a penalty, which a deviation of 0 would blow up.
+        result[members] = _centred(score[members], mean, std if switches.divide_by_std and std > _TIE else None)
     return result
 
 

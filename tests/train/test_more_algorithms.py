@@ -63,6 +63,11 @@ def test_aepo_gives_one_token_its_plain_advantage():
     assert objective.tokens.advantage.item() == 1
 
 
+def test_trajectories_that_tie_leave_their_turns_penalties_as_they_are():
+    rows = rows_of([0, 0, 1, 1], [0, 1, 0, 1], own_reward=[-0.1, 0, 0, -0.1])
+    np.testing.assert_allclose(advantages(rows, Switches(statistics="trajectory"))[:, 0], [-0.05, 0.05, 0.05, -0.05])
+
+
 def test_rlanything_compares_turns_with_the_same_number():
     rows = rows_of([0, 0, 0, 1, 1], [0, 0, 1, 0, -1], own_reward=[-1, 1, 0, 1, -1])
     found = advantages(rows, Switches(advantage="same_turn"))[:, 0]
