@@ -18,7 +18,7 @@ _LOGITS_AT_ONCE = 1 << 26
 
 
 class MicroBatch:
-    """Rows in a plain object. FSDP would walk every token of a list, tuple or dataclass in search of tensors."""
+    """Rows in a plain object. FSDP would walk every token of a list, tuple or dataclass looking for tensors."""
 
     def __init__(self, rows: Sequence[TokenRow]) -> None:
         self.rows = rows
