@@ -99,16 +99,19 @@ def _differences(firsts: Sequence[Path], seconds: Sequence[Path]) -> list[ByEnv]
     return [{env: own["success"] for env, own in pair["environments"].items()} for pair in pairs]
 
 
-def _over_seeds(seeds: Sequence[Sequence[ByEnv]]) -> dict[str, float]:
+def _over_seeds(seeds: Sequence[Sequence[ByEnv]]) -> dict[str, float | None]:
     """The mean, with an interval that adds the noise of the test's tasks to the spread of the seeds.
 
-    All seeds play the same tasks, so more seeds do not lessen that noise. Environments weigh the same.
+    All seeds play the same tasks, so more seeds do not lessen that noise. Environments weigh the same. One seed says
+    nothing of their spread, and so gets no interval.
     """
     estimates = [[estimate for run in runs for estimate in run.values()] for runs in seeds]
     means = [fmean(estimate["mean"] for estimate in own) for own in estimates]
     mean = fmean(means)
     high = arlenvs.mean_interval(means)["high"]
-    by_seeds = 0.0 if high is None else high - mean
+    if high is None:
+        return {"mean": mean, "low": None, "high": None}
+    by_seeds = high - mean
 
     def reach(end: str) -> float:
         by_tasks = (math.hypot(*(each[end] - each["mean"] for each in own)) / len(own) for own in estimates)
