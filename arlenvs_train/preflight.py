@@ -159,6 +159,7 @@ def identity(stage: Sft | Recipe, specs: Sequence[EnvSpec] = (), *, examples: It
     settings["env"] = [
         {"id": env.id, "weight": entry.weight, "data": env.fingerprint, "split": env.split, "max_turns": env.max_turns}
         | {"options": env.rule_options(), "chat": chat.settings(), "sampling": sorted(chat.sampling.items())}
+        | ({"services": facts} if (facts := env._service_facts()) else {})
         | {"task_file": entry.task_file and _digest(task.id for task in spec.tasks)}
         for entry, spec in zip(stage.env, specs, strict=True)
         for env, chat in [(spec.env, spec.chat)]

@@ -107,6 +107,8 @@ def warnings_about(env: Mapping[str, Any]) -> Iterator[str]:
             yield f"the reward {name} is missing for {part['missing']} episodes. Give it to 'arlenvs score' again."
     if overflows := env["stop_reasons"].get("context"):
         yield f"{overflows} of {env['finished']} episodes outgrew the context, and were scored as they stood."
+    if env["services"].get("approximate retrieval"):
+        yield "retrieval was approximate, so some searches may have missed passages that an exact index finds."
     if len(env["graders"]) > 1:
         shares = " and ".join(f"version {version} judged {count}" for version, count in env["graders"].items())
         yield f"this run mixes versions of the grader: {shares} episodes. For one score, evaluate in a new folder."

@@ -88,19 +88,24 @@ def _describe(dataset: catalogue.Dataset) -> dict[str, object]:
 
 
 def index(
-    corpus: Annotated[str, Argument(help="A table of passages, a folder of text and Markdown files, or wiki-18.")],
+    corpus: Annotated[str, Argument(help="A table of passages, a folder of text files, wiki-18 or wiki-18-e5.")],
     out: Annotated[Path, Option(help="The index folder. The same command resumes it.")],
-    kind: Annotated[str, Option(help="bm25, dense or hybrid.")] = "bm25",
+    kind: Annotated[str | None, Option(help="bm25, dense or hybrid; bm25 if unset, or dense with --published.")] = None,
     encoder: Annotated[str | None, Option(help="A sentence-transformers model; intfloat/e5-base-v2 if unset.")] = None,
-    vectors: Annotated[str | None, Option(help="flat (exact, the default), hnsw (fast) or compressed (small).")] = None,
+    vectors: Annotated[
+        str | None, Option(help="flat (exact, the default), or the approximate hnsw, compressed or reranked.")
+    ] = None,
+    published: Annotated[
+        str | None, Option(help="A flat FAISS file, or its parts, to make a reranked index of.")
+    ] = None,
     encoding: Annotated[str | None, Option(help="The corpus's text encoding, where the guess is wrong.")] = None,
 ) -> None:
     """Index a corpus, for Search's retriever option and for 'arlenvs serve retriever'."""
     from arlenvs.retrieval import build_index
     from arlenvs.retrieval.manifest import IndexManifest
 
-    choices: dict[str, Any] = {"kind": kind.lower(), "vectors": vectors and vectors.lower()}
-    folder = build_index(corpus, out, encoder=encoder, encoding=encoding, **choices)
+    choices: dict[str, Any] = {"kind": kind and kind.lower(), "vectors": vectors and vectors.lower()}
+    folder = build_index(corpus, out, encoder=encoder, encoding=encoding, published=published, **choices)
     show(f"Indexed {IndexManifest.read(folder).passages:,} passages in {folder}")
 
 

@@ -92,7 +92,7 @@ def sandbox(
 @app.command("retriever")
 def retriever(
     source: Annotated[
-        str, Argument(metavar="CORPUS_OR_INDEX", help="Or a FAISS file, or builtin. A corpus gets BM25.")
+        str, Argument(metavar="CORPUS_OR_INDEX", help="Or a FAISS file, wiki-18-e5 or builtin. A corpus gets BM25.")
     ],
     corpus: Annotated[str | None, Option(help="The passages of a FAISS file.")] = None,
     encoder: Annotated[str | None, Option(help="The model of a FAISS file; intfloat/e5-base-v2 if unset.")] = None,
@@ -100,13 +100,20 @@ def retriever(
     cache: Annotated[int, Option(min=0, help="How many queries to remember.")] = 10_000,
     host: Host = "127.0.0.1",
     port: Port = 8000,
+    gpu: Annotated[
+        bool | None, Option(help="Hold a flat FAISS file on the GPUs; if unset, where FAISS sees any.")
+    ] = None,
+    download: Annotated[bool, Option("--download", help="First download a catalogue name, however large.")] = False,
 ) -> None:
     """Answer POST /retrieve, for Search and for trainers that speak Search-R1's or ARLArena's protocol."""
+    from arlenvs.datasets import catalogue
     from arlenvs.envs.search.builtin import builtin_corpus
     from arlenvs.retrieval.opening import open_index
     from arlenvs.retrieval.server import LIMITS, create_app
 
-    index = open_index(builtin_corpus() if source == "builtin" else source, corpus, encoder)
+    if download:
+        catalogue.named(source).fetch(asked=True)
+    index = open_index(builtin_corpus() if source == "builtin" else source, corpus, encoder, gpu)
     serve("The retriever", create_app(index, top_k, cache), host=host, port=port, limits=LIMITS)
 
 

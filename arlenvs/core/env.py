@@ -185,6 +185,10 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     def check_services(self) -> None:
         """Raise `BackendError` if a sandbox, retriever or other service does not answer."""
 
+    def _service_facts(self) -> dict[str, Any]:
+        """What its services say of themselves, for a run to record. Unlike `rule_options`, it may make a request."""
+        return {}
+
     def release_episode(self) -> None:
         """Give back what this one episode holds, such as a connection or a folder of its own.
 

@@ -15,6 +15,7 @@ from typing import Any
 from arlenvs._support.files import atomic_write, locked, remove
 from arlenvs._support.hashing import fingerprint
 from arlenvs._support.progress import logged_if_slow
+from arlenvs._support.room import NoRoomError
 from arlenvs.datasets.cache import home
 from arlenvs.errors import DataError
 
@@ -76,7 +77,7 @@ def _build_once(folder: Path, version: int, build: Builder, resumes: bool) -> di
             try:
                 facts = build(draft)
             except Exception as error:
-                if not isinstance(error, OSError):  # the data is at fault, so another try could not use the draft
+                if not isinstance(error, OSError | NoRoomError):  # the data is at fault, so the draft is of no use
                     remove(draft)
                 raise
             files = {file.name: _checksum(file) for file in draft.iterdir() if file.name != _MANIFEST}

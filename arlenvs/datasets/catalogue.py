@@ -7,7 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from arlenvs.datasets.cache import Download, Entry
+from arlenvs._support.room import check_room
+from arlenvs.datasets.cache import Download, Entry, home
 from arlenvs.datasets.files import existing
 from arlenvs.errors import DataError, OptionError, unknown
 
@@ -31,9 +32,16 @@ class Dataset:
     variable: str | None = None  # an environment variable that may name a copy
     gigabytes: float | None = None  # the size of a download that is too large to start unasked
     is_test: bool = False  # it has no splits, and serves only for scores
+    corpus: str | None = None  # where it holds vectors, the name of their passages
 
     def fetch(self, asked: bool = False) -> Path:
         """Its folder; or its file, where it is published as one archive."""
+        if asked:
+            corpus = [named(self.corpus)] if self.corpus else []
+            missing = sum(dataset._missing_bytes() for dataset in (self, *corpus))
+            check_room(f"Downloading {self.name}", home(), disk=missing, remedy="ARLENVS_HOME moves the cache.")
+            for dataset in corpus:
+                dataset.fetch(asked)
         if copy := os.environ.get(self.variable or ""):
             if not Path(copy).expanduser().exists():
                 raise DataError(
@@ -45,6 +53,12 @@ class Dataset:
         folder = self.entry.fetch()
         first, *others = self.entry.downloads
         return folder / first.name if first.name.endswith(".zip") and not others else folder
+
+    def _missing_bytes(self) -> float:
+        if not self.gigabytes or self.entry.is_cached or os.environ.get(self.variable or ""):
+            return 0
+        held = sum(path.stat().st_size for path in self.entry.folder.rglob("*") if path.is_file())
+        return max(self.gigabytes * 1e9 - held, 0)
 
 
 def _read_catalogue() -> Iterator[Dataset]:

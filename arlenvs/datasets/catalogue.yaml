@@ -306,10 +306,23 @@ wiki-18:
   about: 21 million Wikipedia passages, for Search's retriever; 14.4 GB when unpacked
   credit: Wikipedia contributors, CC BY-SA; cut by Karpukhin et al., 2020
   gigabytes: 5.1
+  variable: WIKI18_CORPUS
   first_folder: wiki-18-2ae05c596ac3106e
   source: https://huggingface.co/datasets/PeterJinGo/wiki-18-corpus/resolve/69c1c00ffe7c5554c68d8548355cb22e46aabc51
   files:
     corpus.jsonl.gz: {path: wiki-18.jsonl.gz, sha256: 7abd929223399cd63c52b499f289bf4f9039be1e9f8c43e1cb3938305b2317db}
+
+wiki-18-e5:
+  env: retriever
+  about: e5-base-v2's vectors of wiki-18, as Search-R1 searches them
+  credit: Search-R1 (Jin et al., 2025), from Wikipedia's text, CC BY-SA
+  gigabytes: 64.6
+  corpus: wiki-18
+  variable: WIKI18_E5_INDEX
+  source: https://huggingface.co/datasets/PeterJinGo/wiki-18-e5-index/resolve/a4d31160a035f30764604f4827cd8f1d0315eb86
+  files:
+    part_aa: {sha256: a8a6a246951da4bbc8771a223283ef61963882a32864d9044ec00abb90fc3023}
+    part_ab: {sha256: b6d9bc943626fe7cb44de4c849e9379e7f272ab216c0552acbcf2390cc033c11}
 
 # BFCL
 

@@ -6,7 +6,7 @@ import re
 import ssl
 import urllib.parse
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -103,6 +103,10 @@ class Service:
 
     def post(self, body: object, read: Callable[[Any], T], timeout: float) -> T:
         """Post `body` and return `read` of the JSON answer. An answer that it cannot read is retried."""
+        return self.post_with_headers(body, lambda answer, _: read(answer), timeout)
+
+    def post_with_headers(self, body: object, read: Callable[[Any, Mapping[str, str]], T], timeout: float) -> T:
+        """`post`, where `read` is also given the answer's headers."""
         rules: dict[str, Any] = retry_rules(RESTART_RETRIES) | {"stop": self._gives_up}
         answer: T = tenacity.Retrying(**rules)(self._ask, json.dumps(body).encode(), read, timeout)
         return answer
@@ -112,7 +116,7 @@ class Service:
         may_return = self._has_answered and status in (None, 429, 502, 503)
         return state.attempt_number > (RESTART_RETRIES if may_return else _BRIEF_RETRIES)
 
-    def _ask(self, content: bytes, read: Callable[[Any], T], timeout: float) -> T:
+    def _ask(self, content: bytes, read: Callable[[Any, Mapping[str, str]], T], timeout: float) -> T:
         response = self._send(content, timeout)
         if response.status in (401, 403, 404, 405):
             raise self._server.fatal(self._server.refusal(response), "Check its address and token.")
@@ -121,7 +125,7 @@ class Service:
         if response.status >= 300:
             raise self._server.refusal(response)
         try:
-            return read(json.loads(response.text))
+            return read(json.loads(response.text), response.headers)
         except GARBLED:
             raise self._server.refusal(response, "answered in an unexpected form, with") from None
 

@@ -17,6 +17,15 @@ def load_array(path: Path) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
+@contextmanager
+def writing_array(path: Path, dtype: type, length: int) -> Iterator[Callable[[NDArray[Any]], object]]:
+    """Gives a function that appends values to a `.npy` file. With a memory map, a full disk would kill the process."""
+    with path.open("wb") as file:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": (length,)}
+        np.lib.format.write_array_header_1_0(file, header)
+        yield lambda values: file.write(np.ascontiguousarray(values, dtype).data)
+
+
 def release(mapped: Any) -> None:
     """Unmap the pages that were read. The system's cache keeps them, and no job scheduler counts them as ours."""
     while isinstance(mapped, np.ndarray):

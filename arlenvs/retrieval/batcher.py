@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future
+from typing import Any
 
 from arlenvs.errors import BackendError
 from arlenvs.retrieval.interface import Passage, Retriever
@@ -37,6 +38,9 @@ class Batcher(Retriever):
     @property
     def identity(self) -> str:
         return self._retriever.identity
+
+    def _facts(self) -> dict[str, Any]:
+        return self._retriever._facts()
 
     def submit(self, queries: Sequence[str], top_k: int) -> list[Answer]:
         """An answer for each query. One that is known, or on its way, is not searched again."""

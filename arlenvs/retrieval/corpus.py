@@ -38,6 +38,10 @@ class Corpus:
         files = [((self.path / name).name, name, file_fingerprint(self.path / name)) for name in self._names]
         return fingerprint([*files, self._encoding] if self._encoding else files)
 
+    def file_bytes(self) -> int:
+        """The size of its files, as they are stored."""
+        return sum((self.path / name).stat().st_size for name in self._names)
+
     def could_hold(self, folder: Path) -> bool:
         """Whether files that are written to `folder` would become part of it."""
         own = (named_corpus(self.path) or self.path) if self.path.is_dir() else self.path

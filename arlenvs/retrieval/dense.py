@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from arlenvs._support.threads import shared
 from arlenvs.errors import DataError, MissingExtraError
 from arlenvs.retrieval.arrays import Records
 from arlenvs.retrieval.bm25 import Hit
+from arlenvs.retrieval.flat import Matrix, Scan
 
 DEFAULT_ENCODER = "intfloat/e5-base-v2"
-
-Matrix = NDArray[np.float32]
+FAISS_FILE = "dense.faiss"
+VECTORS_FILE = "vectors.f32"
 
 _MOST_TOKENS = 256  # as the published wiki-18 index was made
 _E5 = re.compile(r"(?<![a-z0-9])e5(?![a-z0-9])", re.IGNORECASE)
-FAISS_FILE = "dense.faiss"
 # Fixed, so that a short list of results is always the start of a long one.
 _HNSW_BREADTH = 256
 _LISTS_PROBED = 64
@@ -69,18 +69,31 @@ def load_encoder(name: str) -> Encoder:
 _load = shared(keep=2)(Encoder)
 
 
+def read_faiss(path: Path) -> Any:
+    """A FAISS file, memory-mapped and ready to search."""
+    import faiss
+
+    try:
+        index = faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC)
+    except RuntimeError:
+        raise DataError(
+            f"{path} is not a whole FAISS index. If it comes in parts, name the folder that holds them all."
+        ) from None
+    for name, value in (("efSearch", _HNSW_BREADTH), ("nprobe", _LISTS_PROBED)):
+        with suppress(RuntimeError):  # it is an index of another form
+            faiss.ParameterSpace().set_index_parameter(index, name, value)
+    return index
+
+
 class Dense:
-    def __init__(self, path: Path, encoder: Encoder, passages: Records, corpus: str) -> None:
+    """`index` is FAISS's, or searches as those do. Messages call it `path`."""
+
+    def __init__(self, index: Any, path: Path, encoder: Encoder, passages: Records, corpus: str) -> None:
         import faiss
 
-        try:
-            self._index = faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC)
-        except RuntimeError:
-            raise DataError(f"{path} is not a whole FAISS index. If it comes in parts, join them first.") from None
-        self._encoder, self._is_distance = encoder, self._index.metric_type == faiss.METRIC_L2
-        for name, value in (("efSearch", _HNSW_BREADTH), ("nprobe", _LISTS_PROBED)):
-            with suppress(RuntimeError):  # it is an index of another form
-                faiss.ParameterSpace().set_index_parameter(self._index, name, value)
+        self._index, self._encoder = index, encoder
+        self._is_distance = getattr(index, "metric_type", None) == faiss.METRIC_L2
+        self.is_approximate = not isinstance(index, faiss.IndexFlat | Scan)
         self._check(path, passages, corpus)
 
     def search(self, queries: Sequence[str], count: int) -> list[list[Hit]]:

@@ -8,6 +8,10 @@ from arlenvs.errors import OptionError
 
 MAX_TOP_K = 100
 MAX_QUERY_CHARS = 2000
+# The names under which a run records what it learns of its retriever.
+APPROXIMATE = "approximate retrieval"
+SERVED_INDEX = "served index"
+FACTS_HEADER = "x-arlenvs-retriever"  # our server sends them with each answer, as JSON
 
 
 class Passage(NamedTuple):
@@ -63,6 +67,10 @@ class Retriever(ABC):
     def search_many(self, queries: Sequence[str], top_k: int = 3) -> list[list[Passage]]:
         check_request(queries, top_k)
         return self._search(queries, top_k) if queries else []
+
+    def _facts(self) -> dict[str, Any]:
+        """What a run records beside `identity`. It may have to ask a server."""
+        return {}
 
     @abstractmethod
     def _search(self, queries: Sequence[str], top_k: int) -> list[list[Passage]]: ...

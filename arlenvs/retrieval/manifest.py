@@ -14,7 +14,7 @@ FORMAT = 1
 MANIFEST_FILE = "index.json"
 
 Kind = Literal["bm25", "dense", "hybrid"]
-Vectors = Literal["flat", "hnsw", "compressed"]
+Vectors = Literal["flat", "hnsw", "compressed", "reranked"]
 
 
 class IndexManifest(BaseModel):
@@ -28,6 +28,7 @@ class IndexManifest(BaseModel):
     corpus_files: str  # the fingerprint of its files
     encoder: str | None = None
     vectors: Vectors | None = None
+    published: str | None = None  # the path or catalogue name of the exact vectors, where they are not in the folder
     passages: int = 0
     contents: str = ""  # the fingerprint of its passages
     stages: tuple[str, ...] = ()  # those that are done

@@ -13,83 +13,33 @@ from arlenvs.datasets.built import cached_build
 from arlenvs.datasets.catalogue import corpus_path
 from arlenvs.datasets.files import stamp
 from arlenvs.errors import BackendError, DataError, OptionError
-from arlenvs.retrieval.arrays import Records
 from arlenvs.retrieval.batcher import Batcher
-from arlenvs.retrieval.bm25 import Bm25, Hit, QueryTooLongError
-from arlenvs.retrieval.building import PASSAGES, fill
+from arlenvs.retrieval.building import fill
 from arlenvs.retrieval.corpus import Corpus
-from arlenvs.retrieval.dense import DEFAULT_ENCODER, FAISS_FILE, Dense, load_encoder
-from arlenvs.retrieval.interface import MAX_TOP_K, Passage, Retriever
-from arlenvs.retrieval.manifest import FORMAT, MANIFEST_FILE, IndexManifest, Kind
+from arlenvs.retrieval.dense import DEFAULT_ENCODER, load_encoder
+from arlenvs.retrieval.index import Index
+from arlenvs.retrieval.interface import Passage, Retriever
+from arlenvs.retrieval.manifest import FORMAT, MANIFEST_FILE, Kind
+from arlenvs.retrieval.published import is_published, own_corpus
 
 GATHERING_SECONDS = 0.005
-_FAISS_SUFFIXES = (".index", ".faiss")
-
-
-class Index(Retriever):
-    """`encoder` says where the index's own model is now. `published` is a FAISS file over its passages."""
-
-    def __init__(self, folder: Path, encoder: str | None = None, published: Path | None = None) -> None:
-        self.manifest = found = IndexManifest.read(folder)
-        found.check_whole(folder)
-        self._passages = Records(folder / PASSAGES)
-        self._words = Bm25(folder) if "bm25" in found.stages else None
-        self.dense = None
-        if published or "dense" in found.stages:
-            model = load_encoder(encoder or found.encoder or "")
-            self.dense = Dense(published or folder / FAISS_FILE, model, self._passages, found.corpus)
-        how = ["dense", published.name] if published else [found.kind, found.vectors]
-        self._identity = " ".join(filter(None, [*how, Path(found.encoder or encoder or "").name, found.contents]))
-
-    @property
-    def identity(self) -> str:
-        return self._identity
-
-    def _search(self, queries: Sequence[str], top_k: int) -> list[list[Passage]]:
-        if self.dense is None:
-            ranked = [self._by_words(query, top_k) for query in queries]
-        elif self._words is None:
-            ranked = self.dense.search(queries, top_k)
-        else:
-            by_meaning = zip(queries, self.dense.search(queries, MAX_TOP_K), strict=True)
-            ranked = [_fused(hits, self._by_words(query, MAX_TOP_K))[:top_k] for query, hits in by_meaning]
-        return list(map(self._read, ranked))
-
-    def _read(self, hits: list[Hit]) -> list[Passage]:
-        passages = [Passage(*self._passages[hit.document], hit.score) for hit in hits]  # type: ignore[call-arg]
-        self._passages.release()
-        return passages
-
-    def _by_words(self, query: str, count: int) -> list[Hit]:
-        assert self._words
-        try:
-            return self._words.search(query, count)
-        except QueryTooLongError:  # Chinese has a term for each character
-            return self._by_words(query[: len(query) // 2], count)
-        finally:
-            self._words.release()
-
-
-def _fused(by_meaning: list[Hit], by_words: list[Hit]) -> list[Hit]:
-    """The dense score, plus BM25's times the lead of its best passage: words decide where they single one out."""
-    sums = _scaled(by_meaning, by_meaning[-1].score if by_meaning else 0.0)
-    # A short list of words' matches is all there are: every other passage scores 0.
-    words = _scaled(by_words, by_words[-1].score if len(by_words) == MAX_TOP_K else 0.0)
-    first, second, *_ = *words.values(), 0.0, 0.0
-    for document, score in words.items():
-        sums[document] = sums.get(document, 0.0) + (first - second) * score
-    return sorted(map(Hit, sums, sums.values()), key=lambda hit: (-hit.score, hit.document))
-
-
-def _scaled(hits: list[Hit], floor: float) -> dict[int, float]:
-    return {hit.document: (hit.score - floor) / (hits[0].score - floor or 1) for hit in hits}
 
 
 def open_retriever(source: Any, *, corpus: str | Path | None = None, encoder: str | None = None) -> Retriever:
     """A retriever from a corpus, an index folder, a FAISS file, a server's URL, an object or `module:object`.
 
-    A corpus is indexed with BM25, into the cache. A FAISS file needs its `corpus`, and its `encoder` unless that
-    is e5-base-v2. An object has `search(query, top_k)`, or is such a function, giving strings, dicts or `Passage`s.
+    Args:
+        source: A corpus is indexed with BM25, into the cache. A folder of parts counts as a FAISS file. An object has
+            `search(query, top_k)`, or is such a function, and gives strings, dicts or `Passage`s.
+        corpus: The passages of a FAISS file.
+        encoder: The model of a FAISS file, unless it is e5-base-v2; or where an index's own model is now.
+
+    Returns:
+        The retriever. One on this machine is opened once, and shared by the process.
+
+    Raises:
+        OptionError: `source` is none of these, or the arguments do not go with it.
+        DataError: The files cannot be read, or do not belong together.
     """
     if isinstance(source, str | Path) and _is_local(str(source)):
         index = open_index(source, corpus, encoder)
@@ -109,19 +59,24 @@ def _is_local(source: str) -> bool:
     return "://" not in source and not is_object
 
 
-def open_index(source: str | Path, corpus: str | Path | None, encoder: str | None) -> Index:
-    path, own_corpus = corpus_path(source), corpus_path(corpus) if corpus else None
-    return _open(path, own_corpus, encoder, (stamp(path), own_corpus and stamp(own_corpus)))
+def open_index(source: str | Path, corpus: str | Path | None, encoder: str | None, gpu: bool | None = False) -> Index:
+    """An index on this machine. `gpu` is as for `Index`."""
+    path, corpus = corpus_path(source), corpus or own_corpus(source)
+    passages = corpus_path(corpus) if corpus else None
+    return _open(path, passages, encoder, gpu, (stamp(path), passages and stamp(passages)))
 
 
 @shared(keep=8)
-def _open(path: Path, corpus: Path | None, encoder: str | None, _stamps: object) -> Index:
-    if _is_faiss_file(path):
+def _open(path: Path, corpus: Path | None, encoder: str | None, gpu: bool | None, _stamps: object) -> Index:
+    if is_published(path):
         if corpus is None:
             raise OptionError(f"{path} holds only vectors. Give the corpus that it was made from too.")
-        return Index(_cached(Corpus(corpus, keep_empty=True), None), encoder or DEFAULT_ENCODER, published=path)
+        load_encoder(encoder := encoder or DEFAULT_ENCODER)  # before the corpus, which takes far longer
+        return Index(_cached(Corpus(corpus, keep_empty=True), None), encoder, published=path, gpu=gpu)
+    if gpu:
+        raise OptionError(f"Only a flat FAISS file, or its parts, can go to the GPUs, and {path} is neither.")
     is_index = (path / MANIFEST_FILE).is_file()
-    if not is_index and path.is_dir() and any(map(_is_faiss_file, path.iterdir())):
+    if not is_index and path.is_dir() and any(map(is_published, path.iterdir())):
         warnings.warn(f"{path} is searched with BM25. To use its FAISS file, name that file.", stacklevel=2)
     index = Index(path if is_index else _cached(Corpus(path), "bm25"), encoder)
     if encoder and index.dense is None:
@@ -129,14 +84,6 @@ def _open(path: Path, corpus: Path | None, encoder: str | None, _stamps: object)
     if corpus and not _was_made_from(index, Corpus(corpus)):
         raise DataError(f"The index {path} was made from {index.manifest.corpus}, and {corpus} has other passages.")
     return index
-
-
-def needs_corpus(source: Any) -> bool:
-    return isinstance(source, str | Path) and str(source).lower().endswith(_FAISS_SUFFIXES)
-
-
-def _is_faiss_file(path: Path) -> bool:
-    return needs_corpus(path) and path.is_file()
 
 
 def _was_made_from(index: Index, corpus: Corpus) -> bool:
@@ -154,7 +101,6 @@ def _gathering(index: Index) -> Retriever:
     return Batcher(index, linger=GATHERING_SECONDS)
 
 
-@shared(keep=8)
 def _remote(url: str) -> Retriever:
     from arlenvs.retrieval.remote import Remote  # on demand: httpx is slow to load
 

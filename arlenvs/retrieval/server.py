@@ -11,8 +11,9 @@ from arlenvs.errors import BackendError
 from arlenvs.net import guard
 from arlenvs.net.server import json_answer, refusal
 from arlenvs.retrieval.batcher import Batcher, BusyError
-from arlenvs.retrieval.interface import Passage, check_request
-from arlenvs.retrieval.opening import GATHERING_SECONDS, Index
+from arlenvs.retrieval.index import Index
+from arlenvs.retrieval.interface import FACTS_HEADER, SERVED_INDEX, Passage, check_request
+from arlenvs.retrieval.opening import GATHERING_SECONDS
 
 LIMITS = guard.RequestLimits(body_bytes=16 << 20, requests=2048)
 
@@ -41,6 +42,7 @@ class _Ask(BaseModel):
 def create_app(index: Index, top_k: int, cache: int) -> FastAPI:
     app = FastAPI(openapi_url=None)
     batcher = Batcher(index, cache, 0 if index.dense is None else GATHERING_SECONDS)
+    facts = {FACTS_HEADER: json.dumps({SERVED_INDEX: index.identity} | index._facts())}
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -58,7 +60,8 @@ def create_app(index: Index, top_k: int, cache: int) -> FastAPI:
             return json_answer({"detail": str(error)}, 503, {"retry-after": "1"})
         except BackendError as error:
             return json_answer({"detail": str(error)}, 500)
-        return json_answer({"result": [[_item(p, bool(ask.return_scores)) for p in found] for found in results]})
+        items = [[_item(passage, bool(ask.return_scores)) for passage in found] for found in results]
+        return json_answer({"result": items}, headers=facts)
 
     return app
 

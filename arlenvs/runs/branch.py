@@ -143,6 +143,7 @@ def _record(origin: Run, spec: EnvSpec, policy: Policy, *, episodes: int) -> Env
     return recorded.model_copy(
         update={
             "policy": settings,
+            "services": spec.env._service_facts(),
             "departures": departures(spec.chat, settings),
             "episodes": episodes,
             "grader": spec.env.grader_version,

@@ -22,7 +22,10 @@ def compare(first: Run | str | Path, second: Run | str | Path) -> dict[str, Any]
         elif theirs.fingerprint != ours.fingerprint:
             warnings.append(f"{env_id}: the runs played different data, so their tasks cannot be paired.")
         elif paired := paired_difference(tallies[0][env_id], tallies[1][env_id]):
-            settings = {key: list(values) for key, values in changes(ours.identity(), theirs.identity()).items()}
+            settings = {
+                key: list(values)
+                for key, values in changes(ours.identity() | ours.services, theirs.identity() | theirs.services).items()
+            }
             environments[env_id] = paired | {"settings": settings}
         else:
             warnings.append(f"{env_id}: the runs have no finished task in common.")

@@ -42,6 +42,7 @@ class EnvRecord(_Record):
     where: dict[str, list[str]]
     tasks: int
     task_list: str | None = None  # the fingerprint of a task file's ids
+    services: dict[str, Any] = Field(default_factory=dict)  # what a retriever said of itself, if it could be asked
     # The rest says how the run was asked for. It may differ on resume.
     episodes: int | None = None  # how many are planned, if not `samples` for each task
     holds_test: bool = False
@@ -76,7 +77,7 @@ class EnvRecord(_Record):
     def after(self, old: "EnvRecord", finished: int) -> "EnvRecord":
         """This record, for a run that goes on from `old` with so many finished episodes."""
         earlier = {version: count for version, count in old.graders(finished).items() if version != str(self.grader)}
-        return self.model_copy(update={"earlier_graders": earlier})
+        return self.model_copy(update={"earlier_graders": earlier, "services": old.services | self.services})
 
 
 class RewardRecord(_Record):
@@ -135,6 +136,8 @@ class Manifest(_Record):
             for key in now.chat.keys() - was.chat.keys() - now.given_chat.keys():
                 del after[f"chat {key}"]
             found = list(_differences(was.identity(), after))
+            if was.services and now.services:
+                found += _differences(was.services, now.services)
             if was.reader < now.reader and was.fingerprint != now.fingerprint:
                 found.append(MISREAD)
             if not found and now.tasks < was.tasks:

@@ -24,7 +24,7 @@ from arlenvs.runs.manifest import FORMAT, EnvRecord, Manifest
 from arlenvs.runs.storage import read_lines, scratch_database
 
 _STORED_IMAGE = re.compile(r"images/[0-9a-f]+\.png")
-_SHOWN_SETTINGS = {"data", "stand_in", "fingerprint", "split", "tasks", "skipped", "departures", "note"}
+_SHOWN_SETTINGS = {"data", "stand_in", "fingerprint", "split", "tasks", "skipped", "departures", "note", "services"}
 _NOT_AN_EPISODE = (LookupError, TypeError, ValueError, AttributeError)
 
 

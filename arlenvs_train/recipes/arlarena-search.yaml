@@ -1,5 +1,6 @@
 # ARLArena's search. Meant for one node of 8 GPUs with 80 GB each, beside a retriever. It has not been run.
-# Serve wiki-18 first: see docs/retrieval.md.
+# First serve wiki-18 with e5, which downloads 70 GB. docs/retrieval.md says how to put it on GPUs, or do without.
+#   arlenvs serve retriever wiki-18-e5 --download --port 8000
 format: 1
 model: Qwen/Qwen3-4B
 env: {name: search, options: {retriever: "http://127.0.0.1:8000"}, validation: {split: test}}

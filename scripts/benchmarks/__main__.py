@@ -19,6 +19,7 @@ BENCHMARKS = (
     "grader",
     "search_quality",
     "search_large",
+    "search_vectors",
     "search_server",
     "tools",
     "gateway",

@@ -1,9 +1,11 @@
-"""BM25 over 100,000 and a million passages of 100 words, beside bm25s.
+"""BM25 over 100,000 to five million passages of 100 words, beside tantivy up to a million.
 
-The words are drawn from the `nq` passages and, for one in twenty, from a long tail of made-up ones.
+The words are drawn from the `nq` passages and, for one in twenty, from a long tail of made-up ones. No query is asked
+twice, and the first round only warms the caches.
 """
 
 import json
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -13,25 +15,44 @@ import numpy as np
 
 from arlenvs import read_table
 from arlenvs.retrieval import open_retriever
-from benchmarks.measure import Figure, duration, peak_megabytes, reference_data, seconds, speedup
-from benchmarks.webshop import ask_bm25s
+from benchmarks.measure import Figure, ask_peer, duration, peak_megabytes, reference_data, seconds, speedup
 
+_SIZES = (100_000, 1_000_000, 5_000_000)
+_LARGEST_WITH_PEER = 1_000_000
+_WIKI_18 = 21_015_324
 _WORDS = 100
 _BLOCK = 10_000
+_ROUNDS = 6
 
 
 def run() -> Iterator[Figure]:
     data = reference_data("search") / "nq"
-    words = np.array([w for row in read_table(data / "corpus.jsonl.xz") for w in row["contents"].split()], object)
-    queries = [row["question"] for row in read_table(data / "questions.jsonl.xz")][:200]
-    for size in (100_000, 1_000_000):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            with (folder / "corpus.jsonl").open("w") as corpus, (folder / "texts").open("w") as texts:
-                for text in _passages(words.tolist(), size):
-                    corpus.write(json.dumps({"contents": text}) + "\n")
-                    texts.write(json.dumps(text) + "\n")
-            yield from _measure(folder, queries, f"{size:,} passages")
+    words = [word for row in read_table(data / "corpus.jsonl.xz") for word in row["contents"].split()]
+    queries = [row["question"] for row in read_table(data / "questions.jsonl.xz")]
+    rounds = [queries[start::_ROUNDS] for start in range(_ROUNDS)]
+    measured = []
+    for size in _SIZES:
+        with tempfile.TemporaryDirectory() as folder:
+            corpus = Path(folder, "corpus.jsonl")
+            with corpus.open("w") as file:
+                file.writelines(f"{json.dumps({'contents': text})}\n" for text in _passages(words, size))
+            measured.append(ours := _measure(corpus, rounds))
+            name = f"{size:,} passages"
+            if size <= _LARGEST_WITH_PEER:
+                peer = ask_peer("tantivy_peer", ["tantivy==0.27.0"], {"corpus": str(corpus), "rounds": rounds, "k": 3})
+                query = statistics.median(peer["rounds"][1:])
+                yield speedup(f"{name}: a search", ours["a search, ms"] / 1000, query, 1)
+                yield speedup(f"{name}: indexing", ours["indexing, s"], peer["indexing"])
+            yield from (Figure(f"{name}: {key}", value, "ours", unit="") for key, value in ours.items())
+    smaller, larger = measured[-2:]
+    times = f"{duration(larger['a search, ms'] / 1000)} against {duration(smaller['a search, ms'] / 1000)}"
+    yield Figure(
+        "a search of five million, over one of a million", larger["a search, ms"] / smaller["a search, ms"], times
+    )
+    further = (_WIKI_18 - _SIZES[-1]) / (_SIZES[-1] - _SIZES[-2])
+    for key, value in larger.items():
+        estimate = value + further * max(value - smaller[key], 0)
+        yield Figure(f"wiki-18: {key}", estimate, "on the line through the two largest sizes", unit="")
 
 
 def _passages(words: list[str], size: int) -> Iterator[str]:
@@ -42,18 +63,18 @@ def _passages(words: list[str], size: int) -> Iterator[str]:
             yield " ".join([*map(words.__getitem__, picks), *(f"w{number:x}" for number in tail)])
 
 
-def _measure(folder: Path, queries: list[str], name: str) -> Iterator[Figure]:
-    out, prelude = str(folder / "index"), "from arlenvs.retrieval import build_index, open_retriever\n"
+def _measure(corpus: Path, rounds: list[list[str]]) -> dict[str, float]:
+    out, prelude = str(corpus.with_name("index")), "from arlenvs.retrieval import build_index, open_retriever\n"
     started = time.perf_counter()
-    building = peak_megabytes(f"{prelude}build_index({str(folder / 'corpus.jsonl')!r}, {out!r})")
+    building = peak_megabytes(f"{prelude}build_index({str(corpus)!r}, {out!r})")
     build_seconds = time.perf_counter() - started
-    searching = peak_megabytes(f"{prelude}open_retriever({out!r}).search_many({queries!r})")
-    retriever = open_retriever(out)
-    query_seconds = seconds(lambda: [retriever.search(query) for query in queries], 3) / len(queries)
-    peer = ask_bm25s(folder / "texts", queries, 3)
-    yield speedup(f"{name}: a search", query_seconds, peer["query"], 1)
-    yield speedup(f"{name}: indexing", build_seconds, peer["indexing"], 1)
-    for work, ours, theirs in (("index", building, peer["indexing_mb"]), ("search", searching, peer["searching_mb"])):
-        yield Figure(f"{name}: memory to {work}", ours / theirs, f"{ours:.0f} MB against {theirs:.0f} MB", at_most=1)
-    on_disk = sum(file.stat().st_size for file in Path(out).iterdir()) / 1e6
-    yield Figure(f"{name}: the index with its passages", on_disk, f"built in {duration(build_seconds)}", unit=" MB")
+    searching = peak_megabytes(f"{prelude}list(map(open_retriever({out!r}).search, {rounds[0]!r}))")
+    search, unasked = open_retriever(out).search, iter(rounds)
+    list(map(search, next(unasked)))
+    return {
+        "a search, ms": 1000 * seconds(lambda: list(map(search, next(unasked))), _ROUNDS - 1) / len(rounds[-1]),
+        "indexing, s": build_seconds,
+        "peak memory to index, without the workers, MB": building,
+        "peak memory to search, MB": searching,
+        "the index with its passages, MB": sum(file.stat().st_size for file in Path(out).iterdir()) / 1e6,
+    }

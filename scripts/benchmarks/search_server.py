@@ -12,7 +12,7 @@ from arlenvs import read_table
 from arlenvs.net.async_client import AsyncClient
 from arlenvs.net.client import Server
 from arlenvs.retrieval import build_index
-from arlenvs.retrieval.opening import Index
+from arlenvs.retrieval.index import Index
 from benchmarks.measure import Figure, reference_data, seconds
 from benchmarks.search_quality import ENCODER
 
@@ -35,7 +35,7 @@ def run() -> Iterator[Figure]:
             finally:
                 server.terminate()
     rates = f"{len(queries) / served:.0f} queries a second against {len(queries) / direct:.0f}"
-    yield Figure("the server's share of the direct rate", 100 * direct / served, rates, 70, unit="%")
+    yield Figure("the server's share of the direct rate", 100 * direct / served, rates, 85, unit="%")
 
 
 async def _ask_all(url: str, queries: list[str]) -> None:

@@ -5,10 +5,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from tables import lucene
 
-from arlenvs.retrieval import bm25_builder
+from arlenvs.retrieval import bm25, bm25_builder
 from arlenvs.retrieval.analysis import terms
 from arlenvs.retrieval.bm25 import Bm25
 
@@ -17,8 +17,7 @@ from support import unavailable
 
 def index_of(folder, documents, ranks=None):
     builder = bm25_builder.Bm25Builder(folder)
-    for document in documents:
-        builder.add(document)
+    builder.add(documents)
     builder.finish(np.arange(len(documents)) if ranks is None else np.array(ranks))
     return Bm25(folder)
 
@@ -66,7 +65,8 @@ def large(tmp_path_factory):
     vocabulary, weights = [f"w{n}" for n in range(300)], [1 / (n + 1) for n in range(300)]
     documents = [rng.choices(vocabulary, weights, k=rng.randint(1, 23)) for _ in range(60_000)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bm25_builder, "_BATCH_TERMS", 100_000)
+        patch.setattr(bm25_builder, "_BATCH_CHARS", 400_000)
+        patch.setattr(bm25_builder, "_MERGED_AT_ONCE", 100_000)
         index = index_of(tmp_path_factory.mktemp("index"), [" ".join(words) for words in documents])
     counts = np.zeros((300, len(documents)), np.float32)
     for number, words in enumerate(documents):
@@ -75,8 +75,13 @@ def large(tmp_path_factory):
     return index, counts
 
 
-@given(st.lists(st.integers(0, 5) | st.integers(0, 299), min_size=1, max_size=12), st.integers(1, 50))
-def test_pruning_and_batches_change_no_ranking(large, words, count):
+@settings(max_examples=200)
+@given(
+    words=st.lists(st.integers(0, 5) | st.integers(0, 299), min_size=1, max_size=40),
+    count=st.integers(1, 100),
+    window=st.sampled_from([None, 1 << 20, 25_000, 700]),
+)
+def test_pruning_and_batches_change_no_ranking(large, words, count, window):
     index, counts = large
     one, lengths = np.float32(1), counts.sum(0)
     scale = one / (
@@ -89,4 +94,9 @@ def test_pruning_and_batches_change_no_ranking(large, words, count):
         sums += weight - weight / (one + counts[word] * scale)
     scores = sums.astype(np.float32)
     best = np.argsort(-scores, kind="stable")[:count]
-    assert index.search(" ".join(f"w{word}" for word in words), count) == list(zip(best, scores[best], strict=True))
+    with pytest.MonkeyPatch.context() as patch:
+        if window:  # as in an index that is many times this size
+            patch.setattr(bm25, "_WINDOW", window)
+            patch.setattr(bm25, "_FEW_POSTINGS", 0)
+        found = index.search(" ".join(f"w{word}" for word in words), count)
+    assert found == list(zip(best, scores[best], strict=True))

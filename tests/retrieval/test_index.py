@@ -117,8 +117,8 @@ def test_limits(query, top_k):
 
 @pytest.mark.slow
 def test_a_killed_bm25_build_resumes_to_the_same_files(tmp_path):
-    corpus, out = write_jsonl(tmp_path / "c.jsonl", made_up(30_000, 150)), tmp_path / "resumed"
-    killed_once((out / "spill-0.npz").exists, corpus, "--out", out)
+    corpus, out = write_jsonl(tmp_path / "c.jsonl", made_up(80_000, 150)), tmp_path / "resumed"
+    killed_once((out / "batch-0").exists, corpus, "--out", out)
     assert json.loads((out / "index.json").read_text())["stages"] == ["passages"]
     assert contents(build_index(corpus, out)) == contents(build_index(corpus, tmp_path / "whole"))
 
@@ -134,7 +134,9 @@ def test_a_killed_dense_build_resumes_to_the_same_files(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "vectors"), [("dense", "flat"), ("dense", "compressed"), ("hybrid", "hnsw")])
+@pytest.mark.parametrize(
+    ("kind", "vectors"), [("dense", "flat"), ("dense", "compressed"), ("hybrid", "reranked"), ("hybrid", "hnsw")]
+)
 def test_vectors_find_a_passage_that_shares_no_word(tmp_path, kind, vectors):
     found = open_retriever(build_index(CORPUS, tmp_path, kind, ENCODER, vectors)).search("boat cargo \ud800", 10)
     assert (found[0].title, len(found)) == ("Tarnby Quay", 4)
@@ -207,8 +209,7 @@ def test_published_vectors_keep_their_rows_beside_an_empty_passage(tmp_path, mon
         return np.eye(3, dtype=np.float32)[[texts.index(text) for text in wanted]]
 
     monkeypatch.setattr(
-        "arlenvs.retrieval.opening.load_encoder",
-        lambda name: SimpleNamespace(name=name, queries=encode, passages=encode),
+        "arlenvs.retrieval.dense._load", lambda name: SimpleNamespace(name=name, queries=encode, passages=encode)
     )
     index.add(encode(texts))
     faiss.write_index(index, str(tmp_path / "v.faiss"))

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import threading
@@ -128,3 +129,34 @@ def test_a_restart_in_the_middle_of_an_evaluation_loses_no_episode(tmp_path):
         finally:
             server.kill()
     assert (summary["finished"], read_jsonl(tmp_path / "errors.jsonl")) == (1500, [])
+
+
+def search_once(messages):
+    return "<search>ferry</search>"
+
+
+def test_a_resumed_run_notices_another_retriever(url, server, tmp_path):
+    def evaluate(address, tasks):
+        options = {"retriever": address, "max_turns": 1}
+        return arlenvs.evaluate("search", search_once, data="builtin", options=options, tasks=tasks, out=tmp_path)
+
+    (recorded,) = evaluate(url, 1).manifest.environments.values()
+    assert recorded.services == {"served index": open_retriever(CORPUS).identity}
+    server.answer = lambda request: (200, {"result": [[]]})
+    with serving("retriever", "builtin") as other:
+        for address, now in [(other, "bm25 "), (server.url, "an index with no name")]:
+            with pytest.raises(arlenvs.DataError, match=f"served index was 'bm25 .* and is now '{now}"):
+                evaluate(address, 2)
+    stored = json.loads((tmp_path / "run.json").read_text())
+    del stored["environments"]["arlenvs/Search-v0"]["services"]  # as releases wrote it that did not ask
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    assert evaluate(url, 2).summary()["finished"] == 2
+
+
+def test_a_server_that_comes_back_with_another_index_is_refused(server):
+    names = ({"x-arlenvs-retriever": json.dumps({"served index": name})} for name in "aab")
+    server.script(*((200, {"result": [[]]}, headers) for headers in names))
+    retriever = open_retriever(server.url)
+    assert retriever.search("x") == retriever.search("y") == []
+    with pytest.raises(arlenvs.FatalBackendError, match="served 'a', and now serves 'b'"):
+        retriever.search("z")

@@ -91,3 +91,21 @@ def test_an_fsdp2_rank_in_bf16_agrees_with_the_plain_learner(start, tmp_path, lo
         assert len(list(tmp_path.glob("*/*.safetensors"))) == 2
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_published_vectors_are_searched_on_the_gpus(tmp_path, monkeypatch):
+    import faiss
+    import numpy as np
+
+    from arlenvs.retrieval.published import open_published
+
+    if not faiss.get_num_gpus():
+        pytest.skip("this build of FAISS sees no GPU")
+    monkeypatch.setattr("arlenvs.retrieval.flat._GPU_SHARD_BYTES", 100_000)
+    vectors, index = np.random.default_rng(0).standard_normal((3000, 64), np.float32), faiss.IndexFlatIP(64)
+    faiss.normalize_L2(vectors)
+    index.add(vectors)
+    faiss.write_index(index, str(tmp_path / "flat.index"))
+    scores, rows = open_published(tmp_path / "flat.index", gpu=True).search(vectors, 3)
+    assert rows[:, 0].tolist() == list(range(3000))
+    assert scores[:, 0] == pytest.approx(1, abs=0.01)

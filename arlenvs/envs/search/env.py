@@ -23,7 +23,7 @@ from arlenvs.errors import OptionError
 from arlenvs.retrieval import Retriever, open_retriever
 from arlenvs.retrieval.corpus import named_corpus
 from arlenvs.retrieval.interface import MAX_QUERY_CHARS, MAX_TOP_K
-from arlenvs.retrieval.opening import needs_corpus
+from arlenvs.retrieval.published import needs_corpus
 
 _COMMAND = re.compile(r"\s*(search|answer)\s*\[(.*)\]\s*", re.IGNORECASE | re.DOTALL | re.ASCII)
 _SUBMITTED_CHARS = 2000
@@ -73,6 +73,9 @@ class SearchEnv(QuestionEnv[State]):
 
     def check_services(self) -> None:
         self._retriever.search("a query", self.options.top_k)
+
+    def _service_facts(self) -> dict[str, Any]:
+        return self._retriever._facts()
 
     def choose_task(self, options: Mapping[str, Any]) -> Task:
         return given_question(options) if "question" in options else super().choose_task(options)

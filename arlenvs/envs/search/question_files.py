@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,9 +24,10 @@ from arlenvs.datasets.columns import (
 from arlenvs.datasets.files import stamp
 from arlenvs.datasets.tables import read_rows
 from arlenvs.envs.question_tables import Asked, Layout, asked_in, index_base, is_total, letter_at, unpacked
+from arlenvs.envs.search.beir import beir_files, is_judgments, is_query, judged_queries, read_queries
 from arlenvs.errors import DataError, OptionError, unknown
 
-_QUESTION_COLUMNS = ("question", "env_kwargs", "query", "problem", "prompt")
+_QUESTION_COLUMNS = ("question", "env_kwargs", "query", "problem", "prompt", "text")
 _ANSWER_COLUMNS = ("golden_answers", "answers", "answer", "gold", "ground_truth", "reward_model", "target", "answerkey")
 _OPENING_COLUMNS = ("body",)  # not `context`, which in these sets holds what a search should find
 _ANSWER_KEYS = ("ground_truth", "target", "value", "aliases", "text")
@@ -41,6 +43,8 @@ class Question(NamedTuple):
 
 def question_files(path: Path) -> SplitFiles:
     """In a folder: its `questions*` files, or if there are none, every table but the corpus."""
+    if files := beir_files(path):
+        return files
     names = [name for name in table_names(path) if not name.lower().startswith("corpus")]
     names = [name for name in names if name.lower().startswith("questions")] or names
     if not names:
@@ -57,10 +61,12 @@ def load_questions(files: tuple[Path, ...], prefix: str, source: str | None, lay
 def _load(files: tuple[Path, ...], prefix: str, source: str | None, layout: Layout, _stamps: object) -> TaskTable:
     tags: dict[tuple[str, Question], dict[str, str]] = {}  # with the row's id, since benchmarks do repeat questions
     skipped: Counter[str] = Counter()
+    judgments = tuple(filter(is_judgments, files[1:]))
+    files = files[: len(files) - len(judgments)]
     in_folders = len({file.parent for file in files}) > 1  # as FlashRAG lays its sets out
     for file in files:
         name = file.parent.name if in_folders else source
-        rows = list(_rows(file, layout))
+        rows = list(_rows(file, layout, judgments))
         base = index_base(file, ((row.asked, row.golds[0]) for row in rows if row.golds))
         for row in rows:
             question = _question(row.asked, row.golds, base)
@@ -83,9 +89,17 @@ class _Row(NamedTuple):
     tags: dict[str, str]
 
 
-def _rows(file: Path, layout: Layout) -> Iterator[_Row]:
-    columns = None
-    for row in read_rows(file, column_names(layout.question_column, _QUESTION_COLUMNS), layout.encoding):
+def _rows(file: Path, layout: Layout, judgments: tuple[Path, ...]) -> Iterator[_Row]:
+    rows = read_rows(file, column_names(layout.question_column, _QUESTION_COLUMNS), layout.encoding)
+    first = list(islice(rows, 1))
+    if any(map(is_query, first)) and not (layout.question_column or layout.answer_column):
+        for query in read_queries(file, chain(first, rows), judgments):
+            yield _Row(query.id, Asked(query.text, {}), tuple(dict.fromkeys(_golds(query.golds))), {})
+        return
+    columns, judged = None, judged_queries(judgments)
+    for row in chain(first, rows):
+        if judged and scalar(row.values.get("_id")) not in judged:
+            continue
         columns = columns or (
             find_column(row, "question", layout.question_column, _QUESTION_COLUMNS),
             find_column(row, "answer", layout.answer_column, _ANSWER_COLUMNS),

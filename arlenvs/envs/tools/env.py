@@ -127,6 +127,9 @@ class ToolsEnv(ToolEnv[State]):
         for source in self._toolbox.sources:
             source.check()
 
+    def _service_facts(self) -> dict[str, Any]:
+        return next((source.facts() for source in self._toolbox.sources if isinstance(source, SearchTool)), {})
+
     def start(self, task: Task) -> Start[State]:
         self._question: Question = self._questions.question(task)
         self._session = Session(self._toolbox, self._question.row)

@@ -125,6 +125,10 @@ class SearchTool(_OwnTool):
     def check(self) -> None:
         self._retriever.search("a query", _PASSAGES)
 
+    def facts(self) -> dict[str, Any]:
+        """What a run records about its retriever."""
+        return self._retriever._facts()
+
 
 class ReadFileTool(_OwnTool):
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import random
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,8 @@ def build(source: CatalogueFiles, folder: Path) -> dict[str, Any]:
     index, columns = Bm25Builder(folder), _Columns()
     goals = {kind: _GoalList() for kind in GOAL_KINDS}
     skipped: Counter[str] = Counter()
-    with writing_records(folder / "products.jsonl") as write:
+
+    def documents(write: Callable[[object], None]) -> Iterator[str]:
         for listing in source.listings():
             asin = listing.item["asin"]
             if asin in columns.asins or not is_listed(asin):
@@ -50,8 +51,11 @@ def build(source: CatalogueFiles, folder: Path) -> dict[str, Any]:
             for kind, own in wishes.items():
                 goals[kind].add(len(columns.asins), product, own)
             columns.add(product, listing.family or asin)
-            index.add(product.document)
             write([product, wishes])
+            yield product.document
+
+    with writing_records(folder / "products.jsonl") as write:
+        index.add(documents(write))
     index.finish(columns.save(folder))
     return {
         "goals": {kind: goal_list.save(folder, kind) for kind, goal_list in goals.items()},
