@@ -41,6 +41,7 @@ from .rollout.rollout import continue_episode as continue_episode, run_episode a
 from .rollout.spec import task_pool as task_pool
 from .runs.branch import branch as branch
 from .runs.compare import compare as compare
+from .runs.diagnose import diagnose as diagnose
 from .runs.evaluate import collect as collect, evaluate as evaluate
 from .runs.replay import replay as replay
 from .runs.run import Run as Run

@@ -2,9 +2,12 @@
 
 import re
 import shutil
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
-from importlib import import_module
+from contextlib import suppress
+from importlib import import_module, invalidate_caches
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -12,6 +15,7 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
+from arlenvs._support.hashing import fingerprint
 from arlenvs.errors import DataError, OptionError, unknown
 
 # A name or a path, kept as text so that settings are JSON.
@@ -19,6 +23,7 @@ Location = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance
 
 # Text from a web page has no-break spaces, which YAML takes for letters.
 _PASTED_SPACE = re.compile(r"(?:^|(?<=:))[ \xa0]+", re.MULTILINE)
+_FILE_MODULE = "arlenvs_file_"
 _MOST_YAML_VALUES = 100_000
 
 
@@ -128,8 +133,8 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def load_object(reference: str) -> Any:
-    """The object named by `module:attribute`."""
-    module, _, attribute = reference.partition(":")
+    """The object named by `module:attribute` or `file.py:attribute`."""
+    module, _, attribute = reference.rpartition(":") if ":" in reference else reference.partition(":")
     value = load_module(module)
     for name in attribute.split("."):
         if not hasattr(value, name):
@@ -145,6 +150,8 @@ def find_program(name: str) -> str | None:
 
 def load_module(module: str) -> Any:
     """Import a module that a user has named. An import that fails inside it is passed on as it is."""
+    if names_a_file(module):
+        return _load_file(Path(module).expanduser().absolute())
     if not all(part.isidentifier() for part in module.split(".")):
         raise OptionError(f"{module!r} is not a module name. Write it as you would after 'import'.")
     try:
@@ -153,3 +160,41 @@ def load_module(module: str) -> Any:
         if error.name and f"{module}.".startswith(f"{error.name}."):
             raise OptionError(f"There is no module {module!r} here or on PYTHONPATH.") from None
         raise
+
+
+def names_a_file(module: str) -> bool:
+    """Whether it is the path of a Python file. A bare `tools.py` may also be the module `py` of a package."""
+    return module.endswith(".py") and (Path(module).is_file() or not all(map(str.isidentifier, module.split("."))))
+
+
+def _load_file(path: Path) -> Any:
+    """As with `python file.py`, it can import the files beside it. It hides no module that has its name."""
+    if not path.is_file():
+        raise OptionError(f"There is no file {path}.")
+    path = path.resolve()
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    invalidate_caches()
+    with suppress(ValueError):  # `__main__` has no spec
+        usual = find_spec(path.stem) if path.stem.isidentifier() else None
+        if usual and usual.origin and Path(usual.origin).resolve() == path:
+            return import_module(path.stem)
+    name = f"{_FILE_MODULE}{fingerprint([str(path)])}"
+    if name not in sys.modules:
+        spec = spec_from_file_location(name, path)
+        assert spec
+        assert spec.loader
+        sys.modules[name] = module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def pickle_files_by_value(cloudpickle: Any) -> None:
+    """Have this copy of cloudpickle send the code of each file that another process could not import by its name."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith(_FILE_MODULE):
+            cloudpickle.register_pickle_by_value(module)

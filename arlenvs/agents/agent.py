@@ -74,6 +74,8 @@ class Agent(Driver):
         return self._model.name
 
     def settings(self, chat: Chat) -> dict[str, Any]:
+        if chat._preamble.content():
+            raise OptionError("An agent writes its own prompts, so it would never show system or examples.")
         return self._model._settings_for_agent(chat) | {"agent": self._label, "max_calls": self._max_calls}
 
     async def aclose(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from arlenvs.analysis.failures import CAUSES
 from arlenvs.analysis.statistics import Floats, Keys, bounded_mean, majority, mean_difference, pass_at_k
 from arlenvs.analysis.tally import Tally
 
@@ -63,6 +64,7 @@ def summarise_env(
         else None,
         **({"model_calls": per("model_calls", finished)} if totals["agents"] else {}),
         "stop_reasons": dict(sorted(tally.stop_reasons.items())),
+        "failures": {cause: tally.failures[cause] for cause in CAUSES if tally.failures[cause]},
         "metrics": tally.metrics(tally.tag_sets.values()),
         "tags": _by_tag(tally),
     }

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from arlenvs._support.hashing import stable_hash
+from arlenvs.analysis.failures import cause_of
 from arlenvs.analysis.statistics import Floats, Keys
 
 StoredEpisode = Mapping[str, Any]  # an episode as it is stored
@@ -28,6 +29,7 @@ class Tally:
         self.tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
         self.totals: defaultdict[str, float] = defaultdict(float)
         self.stop_reasons: Counter[str] = Counter()
+        self.failures: Counter[str] = Counter()  # by cause
         # The sum and the count of each metric, for each set of tags.
         self._metrics: defaultdict[str, defaultdict[int, list[float]]] = defaultdict(
             lambda: defaultdict(lambda: [0, 0])
@@ -53,6 +55,7 @@ class Tally:
             raise ValueError(f"success and score are from 0 to 1, not {outcomes}")
         totals = _totals(record)
         stop_reason = str(record["stop_reason"])
+        cause = cause_of(record)
         tags = {name: str(value) for name, value in record.get("tags", {}).items()}
         metrics = {
             name: float(value) for name, value in record.get("info", {}).get("metrics", {}).items() if value is not None
@@ -65,6 +68,8 @@ class Tally:
         self._clusters.append(stable_hash("cluster", tags.pop("cluster")) if "cluster" in tags else self._tasks[-1])
         self._tag_sets.append(self.tag_sets.setdefault(tuple(sorted(tags.items())), len(self.tag_sets)))
         self.stop_reasons[stop_reason] += 1
+        if cause:
+            self.failures[cause] += 1
         for name, value in outcomes.items():
             self._outcomes[name].append(value)
         for name, value in (totals | outcomes).items():

@@ -13,6 +13,7 @@ from gymnasium.utils import RecordConstructorArgs
 from arlenvs._support.hashing import fingerprint
 from arlenvs._support.threads import in_thread
 from arlenvs.chat.messages import EMPTY_REPLY, content_with, copies_of, turn_messages
+from arlenvs.chat.preamble import Preamble
 from arlenvs.chat.protocol import Protocol
 from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core import snapshots
@@ -25,6 +26,9 @@ from arlenvs.datasets.files import read_text
 from arlenvs.errors import DataError, OptionError
 
 Transition = tuple[list[Message], float, bool, bool, Info]
+
+_LARGEST_TEMPLATE = 4 << 20  # ReAct's example stands in a notebook, with all its output
+_IN_THE_PROMPT = {"template", "system", "system_file", "examples", "shots"}  # these count by their content
 
 
 class Memory(NamedTuple):
@@ -61,6 +65,9 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         template: a file whose text replaces the prompt's.
         wording: "current", or "classic" for the prompts of the first release.
         reading: "current", or "classic" to read replies as the first release did.
+        system: a system prompt. `system_file` names a file that holds one.
+        examples: a file of messages, or a run whose wins are shown, before each task's own messages.
+        shots: how many of that run's wins are shown. None of them is ever of the task in play.
     """
 
     def __init__(
@@ -85,7 +92,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             use_tools=self.options.actions == "tools",
             images=self.options.images,
             show_actions=self.options.show_actions,
-            templates=prompt_class.read_templates(read_text(file), str(file)) if file else None,
+            templates=prompt_class.read_templates(read_text(file, _LARGEST_TEMPLATE), str(file)) if file else None,
             wording=self.options.wording,
             reading=self.options.reading,
         )
@@ -95,6 +102,7 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self.history = usual if self.options.history is None else self.options.history
         self.memory = Memory()
         self._offer({"tools": self.unwrapped._fixed_tools()})
+        self._preamble = Preamble(self.options, self.unwrapped.id, self.prompt)
 
     @property
     def unwrapped(self) -> Env[Any]:
@@ -123,12 +131,12 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def settings(self) -> dict[str, Any]:
         """All that decides what the model sees and how it is read. The prompt counts by its content."""
         editions = {key: getattr(self.prompt.style, key) for key in EDITION_KEYS}
-        options = without_classic(self.options.model_dump(exclude={"template"}) | editions)
+        options = without_classic(self.options.model_dump(exclude=_IN_THE_PROMPT) | editions)
         if isinstance(self.prompt, ToolPrompt):  # its tools are the environment's, and count through that fingerprint
             content: list[Any] = [type(self.prompt)(self.prompt.style).specimen()]
         else:
             content = [self.prompt.specimen(), self.tools]
-        prompt = f"{type(self.prompt).__name__}-{fingerprint(content)}"
+        prompt = f"{type(self.prompt).__name__}-{fingerprint([*content, *self._preamble.content()])}"
         return options | {"history": self.history, "prompt": prompt}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[list[Message], Info]:
@@ -280,8 +288,10 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
     def _fresh_prompt(self, view: View) -> tuple[Message, ...]:
         if isinstance(self.prompt, ToolPrompt) and self.history == "all":
-            return tuple(self.prompt.opening(view))
-        return ({"role": "user", "content": self._content(self.prompt.render(view))},)
+            messages = self.prompt.opening(view)
+        else:
+            messages = [{"role": "user", "content": self._content(self.prompt.render(view))}]
+        return self._preamble.before(messages, view.info["task_id"], self.unwrapped._opening)
 
     def _content(self, text: str) -> str | list[dict[str, Any]]:
         pixels = self.unwrapped.picture() if self.options.images else None

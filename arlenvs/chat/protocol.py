@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from arlenvs._support.settings import Location, Settings, load_object, parse_yaml
 from arlenvs.chat.tool_prompt import ToolPrompt
@@ -18,6 +18,7 @@ from arlenvs.errors import DataError, OptionError, unknown
 
 _SHIPPED = Path(__file__).with_name("protocols")
 _MERGED_KEYS = ("options", "chat", "sampling")
+_SYSTEM_KEYS = ("system", "system_file")
 _PATH_OPTIONS = ("data", "retriever", "corpus", "encoder")
 
 
@@ -32,6 +33,16 @@ class ChatOptions(Settings):
     template: Location | None = None
     wording: Edition = "current"
     reading: Edition = "current"
+    system: str | None = None
+    system_file: Location | None = None
+    examples: Location | None = None
+    shots: int = Field(2, ge=1, le=32)
+
+    @model_validator(mode="after")
+    def _check_system(self) -> Self:
+        if self.system is not None and self.system_file is not None:
+            raise ValueError("give either system or system_file")
+        return self
 
     @field_validator("history", mode="before")
     @classmethod
@@ -88,7 +99,9 @@ class Section(Settings):
     def chat_options(self, prompt: type[Prompt], given: Mapping[str, Any]) -> ChatOptions:
         """Those that are `given`, over the protocol's, over the defaults for this kind of prompt."""
         usual = {"actions": "tools"} if issubclass(prompt, ToolPrompt) else {}
-        return ChatOptions.parse({**usual, **self.chat, **given}, "Chat")
+        # A system prompt that is given in either form takes the place of the protocol's.
+        unset = dict.fromkeys(_SYSTEM_KEYS) if given.keys() & _SYSTEM_KEYS else {}
+        return ChatOptions.parse({**usual, **self.chat, **unset, **given}, "Chat")
 
     def fetch_prompt_file(self) -> Path | None:
         if self.prompt_file is None:
@@ -108,6 +121,7 @@ class _File(Section):
 
     format: int = Field(default=1, ge=1, le=1)
     name: str | None = None
+    left_out_of_all: tuple[str, ...] = ()  # environments that are played only where they are named
     environments: dict[str, Section] = Field(default_factory=dict)
 
 
@@ -138,6 +152,10 @@ class Protocol:
     def covers(self, env_id: str) -> bool:
         return not self._file.environments or any(registry.is_called(env_id, n) for n in self._file.environments)
 
+    def is_in_all(self, env_id: str) -> bool:
+        """Whether `all` takes in this environment."""
+        return self.covers(env_id) and not any(registry.is_called(env_id, n) for n in self._file.left_out_of_all)
+
     def section(self, env_id: str) -> Section:
         """What holds for one environment: its own settings over those at the top of the file."""
         sections = self._file.environments
@@ -150,7 +168,10 @@ class Protocol:
             merged["chat"] = dict.fromkeys(EDITION_KEYS, "classic") | merged["chat"]
         ChatOptions.parse(merged["chat"], f"Protocol {self.name}, chat")
         merged["sampling"] = Sampling.parse(merged["sampling"], f"Protocol {self.name}, sampling").given()
-        self._anchor(merged["chat"], "template")
+        for key in ("template", "system_file", "examples"):
+            self._anchor(merged["chat"], key)
+        if merged["prompt"] and (self._folder / merged["prompt"].rpartition(":")[0]).is_file():
+            merged["prompt"] = str(self._folder / merged["prompt"])
         for key in _PATH_OPTIONS:
             self._anchor(merged["options"], key)
         return Section(**merged)

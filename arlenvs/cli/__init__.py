@@ -17,6 +17,7 @@ _COMMANDS: dict[str, Any] = {
     "play": environments.play,
     "eval": runs.evaluate,
     "report": report.report,
+    "diagnose": report.diagnose,
     "view": serve.view,
     "collect": runs.collect,
     "export": data.export,

@@ -162,11 +162,14 @@ def export(
     min_score: Annotated[float | None, Option(help="Only episodes with at least this score.")] = None,
     best: Annotated[int | None, Option(metavar="N", help="Only the best N episodes of each task.")] = None,
     valid_format: Annotated[bool, Option("--valid-format", help="Only turns with a well-formed reply.")] = False,
+    valid: Annotated[bool, Option("--valid", help="Only turns whose command the environment took.")] = False,
     unique: Annotated[
         bool, Option("--unique", help="No row with the same prompt and reply as an earlier one.")
     ] = False,
     messages: Annotated[bool, Option("--messages", help="sft: one column for the prompt and the reply.")] = False,
     by: Annotated[str, Option(help="preference: compare episodes by score or by return.")] = "score",
+    min_margin: Annotated[float | None, Option(help="preference: the least gap between a pair's outcomes.")] = None,
+    min_count: Annotated[int | None, Option(help="preference: the least number of tries behind each reply.")] = None,
     allow_test: Annotated[bool, Option("--allow-test", help="Export episodes of a test split too.")] = False,
     overwrite: Overwrite = False,
     option: EnvOptions = None,
@@ -175,6 +178,7 @@ def export(
 ) -> None:
     """Write runs as a data set for training, with a data card beside it."""
     filters = {"success": success, "min_score": min_score, "best": best, "valid_format": valid_format, "unique": unique}
+    filters |= {"valid": valid, "min_margin": min_margin, "min_count": min_count}
     choices: dict[str, Any] = {"format": format, "messages": messages, "by": by, **filters}
     options = rebuild_options(env, option)
     result = arlenvs.export(runs, out, allow_test=allow_test, overwrite=overwrite, options=options, **choices)

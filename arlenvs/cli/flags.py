@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
@@ -18,7 +20,7 @@ from arlenvs.cli.output import say
 from arlenvs.errors import OptionError
 
 EnvName = Annotated[str, Argument(metavar="ENV", help="A name from 'arlenvs list', module:Id or a server's URL.")]
-Data = Annotated[str | None, Option(help="'builtin', a catalogue name such as 'official', or a path.")]
+Data = Annotated[list[str] | None, Option(help="'builtin', a catalogue name such as 'official', or a path.")]
 Split = Annotated[str | None, Option(help="Which tasks, such as train, validation, test or all.")]
 EnvOptions = Annotated[
     list[str] | None, Option("--option", "-o", metavar="KEY=VALUE", help="An option of the environment.")
@@ -37,6 +39,7 @@ Verbose = Annotated[
 ]
 SamplingValue = Annotated[str | None, Option(metavar="NUMBER", help="With none, not even the protocol's is sent.")]
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "stop")
+_FOR_ONE_ENV = re.compile(r"((?:arlenvs/)?[\w-]+)=(.+)", re.DOTALL)
 _ENDPOINT = ("base_url", "api_key_env", "api", "extra_body", "timeout", "retries")
 
 
@@ -45,8 +48,24 @@ def settings(flag: str, items: list[str] | None) -> dict[str, Any]:
     return {key: _value(text) for key, text in key_value_pairs(flag, items)}
 
 
-def env_options(items: list[str] | None, data: str | None, split: str | None) -> dict[str, Any]:
-    return settings("-o", items) | given(data=data, split=split)
+def env_options(items: list[str] | None, data: list[str] | None, split: str | None) -> dict[str, Any]:
+    """The options of a command's one environment."""
+    if len(set(data or ())) > 1:
+        raise OptionError("--data is given more than once, and this command has one environment.")
+    return settings("-o", items) | given(data=data[0] if data else None, split=split)
+
+
+def _data_options(items: list[str] | None) -> dict[str, str]:
+    """`data` for every environment, and `name.data` for each `--data name=PATH`."""
+    options: dict[str, str] = {}
+    for item in items or ():
+        named = None if os.path.exists(item) else _FOR_ONE_ENV.fullmatch(item)  # noqa: PTH110
+        key, value = (f"{named[1].lower()}.data", named[2]) if named else ("data", item)
+        if options.setdefault(key, value) != value:
+            raise OptionError(
+                f"--data is given twice: {options[key]} and {value}. For several environments, write --data ENV=PATH."
+            )
+    return options
 
 
 def rebuild_options(own_envs: list[str] | None, items: list[str] | None) -> dict[str, Any]:
@@ -66,7 +85,10 @@ def _value(text: str) -> Any:
 
 @dataclass(frozen=True)
 class TaskFlags:
-    data: Data = None
+    data: Annotated[
+        list[str] | None,
+        Option(metavar="[ENV=]DATA", help="'builtin', a catalogue name or a path; for one or for all."),
+    ] = None
     split: Annotated[str | None, Option(help="Which tasks. The default is test in eval, train in collect.")] = None
     tasks: Annotated[int | None, Option(help="Play the first N tasks of a fixed, seeded order.")] = None
     task_file: Annotated[Path | None, Option(help="Play the tasks that this file lists, in its order.")] = None
@@ -82,13 +104,12 @@ class TaskFlags:
         for tag, value in key_value_pairs("--where", self.where):
             tags.setdefault(tag, []).append(value)
         return {
-            "data": self.data,
             "split": self.split,
             "tasks": self.tasks,
             "task_file": self.task_file,
             "samples": self.samples,
             "protocol": self.protocol,
-            "options": settings("-o", self.option),
+            "options": settings("-o", self.option) | _data_options(self.data),
             "chat": settings("-c", self.chat),
             "where": tags,
             "rewards": self.reward,

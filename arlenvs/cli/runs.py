@@ -27,7 +27,6 @@ from arlenvs.cli.flags import (
     with_groups,
 )
 from arlenvs.cli.output import say, show_json
-from arlenvs.cli.report import show_summary
 from arlenvs.errors import OptionError
 
 EnvNames = Annotated[list[str], Argument(metavar="ENV...", help="Names from 'arlenvs list', module:Id, URLs or all.")]
@@ -112,7 +111,7 @@ def score(
     if not (reward or drop):
         raise OptionError("Give a reward, such as --reward outcome, or --drop NAME.")
     scored = arlenvs.score(run, reward, drop=drop or (), options=rebuild_options(env, option), **how.arguments())
-    (show_json if as_json else show_summary)({"run": str(run)} | scored.summary())
+    _show({"run": str(run)} | scored.summary(), as_json)
 
 
 @contextmanager
@@ -135,7 +134,7 @@ def _report(run: "arlenvs.Run", out: Path | None, as_json: bool) -> dict[str, An
     from arlenvs.rollout.executor import without_traceback
 
     summary = {"run": str(run.path)} | run.summary()
-    (show_json if as_json else show_summary)(summary)
+    _show(summary, as_json)
     if summary["errors"]:
         (last,) = deque(run.errors(), maxlen=1)
         say(
@@ -145,6 +144,12 @@ def _report(run: "arlenvs.Run", out: Path | None, as_json: bool) -> dict[str, An
         )
         raise Exit(1)
     return summary
+
+
+def _show(summary: dict[str, Any], as_json: bool) -> None:
+    from arlenvs.cli.summary import show_run
+
+    (show_json if as_json else show_run)(summary)
 
 
 def _how_to_resume(folder: Path, out: Path | None) -> str:

@@ -26,8 +26,9 @@ def serve(what: str, site: Any, *, host: str, port: int, route: str = "", **more
     from arlenvs.net import server
 
     token = os.environ.get("ARLENVS_TOKEN") or None
-    path = "$ARLENVS_TOKEN/" if token else ""
-    server.serve(site, host, port, token, lambda url: show(f"{what} is at {url}/{path}{route}"), **more)
+    # The token itself is never printed, since the output of a server often goes to a log.
+    how, path = (", with your token in place of $ARLENVS_TOKEN,", "$ARLENVS_TOKEN/") if token else ("", "")
+    server.serve(site, host, port, token, lambda url: show(f"{what} is{how} at {url}/{path}{route}"), **more)
 
 
 @app.command("env")

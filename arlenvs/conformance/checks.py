@@ -22,6 +22,7 @@ import cloudpickle
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 
+from arlenvs._support.settings import pickle_files_by_value
 from arlenvs._support.threads import run_to_end
 from arlenvs.chat.chat import Chat
 from arlenvs.core.env import Env
@@ -52,6 +53,7 @@ class Subject:
     def in_another_process(self, hash_seed: int, seeds: list[int], snapshots: list[Any]) -> Any:
         """The episodes of `seeds`, and how play goes on from each snapshot, in a new interpreter."""
         # By value where it must be, since the options may hold functions of a notebook or a script.
+        pickle_files_by_value(cloudpickle)
         request = cloudpickle.dumps((self.source, self.options, seeds, snapshots))
         environment = os.environ | {"PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": os.pathsep.join(sys.path)}
         child = subprocess.run(

@@ -112,6 +112,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         self._task: Task | None = None
         self._last: Step[StateT] | None = None
         self._instruction = ""
+        self._opening = ("", "")  # the episode's instruction and first observation, by which a task is known again
         self._turn = 0
         self._rng_is_shared = False
         if self.stands_in and self.options.data is None:
@@ -184,6 +185,10 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
 
     def check_services(self) -> None:
         """Raise `BackendError` if a sandbox, retriever or other service does not answer."""
+
+    def _is_dead_end(self) -> bool:
+        """Whether no number of turns could win from here. It is asked after many episodes, so it should be quick."""
+        return type(self).distance is not Env.distance and self.distance() == math.inf
 
     def _service_facts(self) -> dict[str, Any]:
         """What its services say of themselves, for a run to record. Unlike `rule_options`, it may make a request."""
@@ -372,6 +377,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         start = self.start(task)
         self._task = task
         self._instruction = start.instruction
+        self._opening = (start.instruction, start.observation)
         self._turn = 0
         self._last = Step(start.state, start.observation, actions=start.actions)
         return self._last

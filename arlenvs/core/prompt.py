@@ -2,10 +2,12 @@
 
 import ast
 import re
+import string
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from random import Random
 from typing import ClassVar, Literal, NamedTuple
 
 from arlenvs.core.tags import Block, first_block, meant_block, split_reasoning, with_block_closed
@@ -284,6 +286,15 @@ class Prompt:
         with suppress(Exception):  # a user's prompt may need its own environment's real observations
             words += [self.render(view._replace(past=())), self.render(view), self.follow_up(view)]
         return words
+
+    def _random_command(self, info: Info, rng: Random) -> str:
+        """For the policy that plays by chance."""
+        command: str = rng.choice(info.get("actions") or string.ascii_lowercase)
+        return command
+
+    def _random_words(self, info: Info, rng: Random, most: int) -> str:
+        words = re.findall(r"\w+", info["instruction"]) or ["anything"]
+        return " ".join(rng.sample(words, rng.randint(1, min(most, len(words)))))
 
     def _reminder(self, view: View) -> str:
         return " ".join(filter(None, (view.info.get("format_error"), self.how_to_reply())))

@@ -244,6 +244,7 @@ class Episode:
     roles: dict[str, Role] = field(default_factory=dict)  # of the parts that its turns should have
     agent: str | None = None  # its name, if one played in place of our loop
     model_calls: list[ModelCall] = field(default_factory=list)  # an agent's, in the order of their replies
+    dead_end: bool = False  # it ran out of turns where no number of them could have won; only runs look for that
 
     @property
     def reward(self) -> float:
@@ -285,6 +286,8 @@ class Episode:
         values = _fields_of(self) | {"turns": turns, "model_calls": pack_calls(calls)}
         if not self.agent:
             del values["agent"], values["model_calls"]
+        if not self.dead_end:
+            del values["dead_end"]
         return values
 
     @classmethod

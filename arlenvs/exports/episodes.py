@@ -1,6 +1,7 @@
 """Run folders as data sets, each with its data card."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -35,12 +36,28 @@ def export(
     options: Mapping[str, Any] | None = None,
     **filters: Any,
 ) -> dict[str, Any]:
-    """Write the runs' turns to a JSONL or parquet file, with a data card beside it. Returns the counts.
+    """Write the runs' turns to a JSONL or parquet file, with a data card beside it, as `arlenvs export` does.
 
-    The filters are `success`, `min_score`, `best`, `valid_format` and `unique`. `messages` gives `sft` one
-    column for the whole conversation. `by` is the outcome that `preference` compares. `options` go to the
-    environments, which `steps` builds again. `swebench` writes Code's patches for that benchmark's own harness, and
-    takes no filters and writes no card.
+    Args:
+        runs: Runs or their folders.
+        out: The file.
+        format: `sft`, `preference` or `steps`. `swebench` writes Code's patches for that benchmark's own harness, and
+            takes no filters and writes no card.
+        messages: Give `sft` one column for the whole conversation.
+        by: The outcome that `preference` compares.
+        allow_test: Export episodes of a test split too.
+        overwrite: Replace the file if it exists.
+        options: Options of the environments, which `steps` builds again.
+        **filters: `success`, `min_score` and `best` choose episodes. `valid_format` keeps well-formed replies, `valid`
+            those whose command the environment took, and `unique` one of each row. For `preference`, `min_margin` is
+            the least gap between a pair's outcomes, and `min_count` the least number of tries behind each.
+
+    Returns:
+        The `file`, the `card`, the number of `rows`, how many were `left` after each stage, and the `damaged` lines.
+
+    Raises:
+        OptionError: The arguments do not go together.
+        DataError: A run holds test tasks, nothing passes the filters, or a file cannot be read or written.
     """
     if format not in _FORMATS:
         raise OptionError(unknown("format", format, _FORMATS))
@@ -48,6 +65,8 @@ def export(
         raise OptionError(unknown("outcome", by, ("score", "return")))
     if (messages and format != "sft") or (by != "score" and format != "preference"):
         raise OptionError("--messages goes with --format sft, and --by with --format preference.")
+    if format != "preference" and any(filters.get(name) is not None for name in ("min_margin", "min_count")):
+        raise OptionError("--min-margin and --min-count go with --format preference.")
     path = Path(out).expanduser()
     opened = _opened(runs if isinstance(runs, list | tuple) else [runs], allow_test or format == "swebench")
     if format == "swebench":
@@ -85,7 +104,18 @@ def _opened(runs: Sequence[Any], allow_test: bool) -> list[Run]:
                     f"{run.path} holds test tasks of {env_id} (split {record.split!r}), and training on them would "
                     "spoil its scores. Use 'arlenvs collect', which plays the train split, or add --allow-test."
                 )
+            if not allow_test and _may_hold_test(record):
+                warnings.warn(
+                    f"{run.path} was made by 'arlenvs eval', so its tasks of {env_id} ({record.data}) may be test "
+                    "data. Do not report on them after training on this. If they are not, --allow-test says so.",
+                    stacklevel=3,
+                )
     return opened
+
+
+def _may_hold_test(record: EnvRecord) -> bool:
+    """A run that does not say how it was made is suspect where its data has no splits to go by."""
+    return record.split == "all" if record.was_evaluated is None else record.was_evaluated and record.split != "train"
 
 
 def _card(path: Path, source: TurnSource, *, format: str, columns: Mapping[str, Any], rows: int) -> str:

@@ -12,22 +12,23 @@ from typing import Any
 from arlenvs._support.hashing import stable_hash
 from arlenvs.core.types import Episode, ModelCall
 from arlenvs.errors import DataError
-from arlenvs.exports.source import ORIGIN_COLUMNS, ChosenTurns, Layout, TurnSource
+from arlenvs.exports.source import ORIGIN_COLUMNS, ChosenTurns, Filters, Layout, TurnSource, is_rejected
 from arlenvs.policies.expert import MISTAKE
 from arlenvs.rewards.shaping import distances
 from arlenvs.runs.branch import Values, task_key
 from arlenvs.runs.rebuild import recorded_specs
 from arlenvs.runs.storage import scratch_database
 
-_SCHEMA = "create table replies (prompt, key, reply, mistake, total, tries, primary key (prompt, key))"
+_SCHEMA = "create table replies (prompt, key, reply, mistake, invalid, total, tries, primary key (prompt, key))"
 _ADD = (
-    "insert into replies values (?, ?, ?, ?, ?, 1) on conflict (prompt, key) "
+    "insert into replies values (?, ?, ?, ?, ?, ?, 1) on conflict (prompt, key) "
     "do update set total = total + excluded.total, tries = tries + 1, mistake = min(mistake, excluded.mistake)"
 )
 _RANKED = (
-    "select reply, total / tries as mean, mistake from replies where prompt = ? order by mean desc, tries desc, key"
+    "select reply, total / tries as mean, mistake, invalid from replies where prompt = ? and tries >= ? "
+    "order by mean desc, tries desc, key"
 )
-_LEAST_MARGIN = 1e-9  # above the rounding of a mean
+_ROUNDING = 1e-9  # above that of a mean
 _PLAY = {"command": str, "player": str, "format_valid": bool, "valid": bool, "success": bool, "score": float}
 _SIGNALS = {"reward": float, "return": float, "distance": float, "progress": float, "lost": bool}
 
@@ -70,13 +71,25 @@ def _preference_rows(source: TurnSource, layout: Layout, by: str) -> Iterator[di
                 made = [(each.name, each.arguments) for each in call.reply.tool_calls]
                 key = stable_hash(call.reply.text, call.reply.reasoning, made)
                 reply = json.dumps(layout.completion(call.reply, call.turn))
-                replies.execute(_ADD, (prompt, key, reply, _is_mistake(chosen.episode, call), outcome))
+                is_invalid = is_rejected(chosen.episode, call)
+                replies.execute(_ADD, (prompt, key, reply, _is_mistake(chosen.episode, call), is_invalid, outcome))
+        filters, invalid = source.filters, 0
+        stage = f"prompts whose replies differ in {by}"
+        stage += f" by {filters.min_margin:g}" if filters.min_margin else ""
+        stage += f" over {filters.min_count} tries each" if filters.min_count else ""
         for chosen in source.chosen_turns():
             for call, prompt in _prompt_keys(chosen):
-                pair = _take_pair(replies, prompt)
-                if source.count(f"prompts whose replies differ in {by}", pair is not None):
+                pair = _take_pair(replies, prompt, filters)
+                if source.count(stage, pair is not None) and pair:
+                    invalid += pair.pop("is_invalid")
                     where = {"env": chosen.episode.env, "task_id": chosen.episode.task_id, "turn": call.turn}
-                    yield layout.prompt(call) | (pair or {}) | where
+                    yield layout.prompt(call) | pair | where
+    if invalid:
+        warnings.warn(
+            f"In {invalid:,} pairs, the chosen reply is one that the environment rejected: it only came before better "
+            "play. Add --valid to leave such replies out.",
+            stacklevel=1,
+        )
 
 
 def _prompt_keys(chosen: ChosenTurns) -> Iterator[tuple[ModelCall, int]]:
@@ -84,19 +97,20 @@ def _prompt_keys(chosen: ChosenTurns) -> Iterator[tuple[ModelCall, int]]:
     return ((call, stable_hash(task, call.messages, call.tools)) for call in chosen.calls)
 
 
-def _take_pair(replies: Connection, prompt: int) -> dict[str, Any] | None:
-    ranked = replies.execute(_RANKED, (prompt,)).fetchall()
+def _take_pair(replies: Connection, prompt: int, filters: Filters) -> dict[str, Any] | None:
+    ranked = replies.execute(_RANKED, (prompt, filters.min_count or 1)).fetchall()
     replies.execute("delete from replies where prompt = ?", (prompt,))
     best = next((row for row in ranked if not row[2]), None)
-    if best is None or best[1] - ranked[-1][1] < _LEAST_MARGIN:
+    if best is None or best[1] - ranked[-1][1] < max(_ROUNDING, (filters.min_margin or 0) - _ROUNDING):
         return None
-    chosen, high, _ = best
-    rejected, low, _ = ranked[-1]
+    chosen, high, _, is_invalid = best
+    rejected, low, *_ = ranked[-1]
     return {
         "chosen": json.loads(chosen),
         "rejected": json.loads(rejected),
         "chosen_outcome": high,
         "rejected_outcome": low,
+        "is_invalid": is_invalid,
     }
 
 

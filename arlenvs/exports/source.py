@@ -32,7 +32,11 @@ class Filters(Settings):
     min_score: float | None = Field(None, ge=0, le=1)
     best: int | None = Field(None, ge=1)
     valid_format: bool = False
+    valid: bool = False
     unique: bool = False
+    # Of preference pairs.
+    min_margin: float | None = Field(None, gt=0)
+    min_count: int | None = Field(None, ge=1)
 
 
 class ChosenTurns(NamedTuple):
@@ -50,6 +54,11 @@ class ChosenTurns(NamedTuple):
             "sample": self.episode.sample,
             "turn": turn,
         }
+
+
+def is_rejected(episode: Episode, call: ModelCall) -> bool:
+    """Whether the environment refused the command that this call led to. An agent's last calls may lead to none."""
+    return call.turn < len(episode.turns) and not episode.turns[call.turn].valid
 
 
 class TurnSource:
@@ -82,6 +91,9 @@ class TurnSource:
                 malformed = {number for number, turn in enumerate(episode.turns) if not turn.format_valid}
                 calls = [call for call in calls if call.turn not in malformed]
                 self.count("turns after --valid-format", len(calls))
+            if self.filters.valid:
+                calls = [call for call in calls if not is_rejected(episode, call)]
+                self.count("turns after --valid", len(calls))
             yield ChosenTurns(run, episode, calls)
 
     def finished(self, rows: Iterable[dict[str, Any]], columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -86,10 +86,12 @@ class Guard:
             if not is_loopback(_host_name(host)):
                 raise _RefusedError(403, "Without a token, this server answers only as localhost.")
             return scope
-        if _same(headers.get("authorization", "").removeprefix("Bearer "), self._token):
-            return scope
         if _same(scope["path"].removeprefix("/").partition("/")[0], self._token):
             return {**scope, "root_path": f"/{self._token}"}
+        if _same(headers.get("authorization", "").removeprefix("Bearer "), self._token):
+            return scope
+        if scope["path"].startswith("/$ARLENVS_TOKEN"):
+            raise _RefusedError(401, "Put this server's token in place of $ARLENVS_TOKEN in the address.")
         raise _RefusedError(401, "This server needs its token, as a bearer header or at the start of the path.")
 
     async def _with_whole_body(self, receive: Receive, headers: dict[str, str]) -> Receive:

@@ -52,7 +52,7 @@ class Expert(Policy):
 
 
 class Random(Policy):
-    """Picks among the admissible commands, or gives random letters where none are listed."""
+    """Picks among the admissible commands. Where none are listed, it makes up one of the right form."""
 
     name = "random"
 
@@ -61,7 +61,7 @@ class Random(Policy):
 
         async def play(messages: list[Message]) -> Reply:
             info = chat.unwrapped.info
-            command = rng.choice(info.get("actions") or "abcdefghijklmnopqrstuvwxyz")
+            command = chat.prompt._random_command(info, rng)
             return chat.prompt.write(Advice(command, "I pick at random."), info["turn"])
 
         return play

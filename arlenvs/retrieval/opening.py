@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from arlenvs._support.hashing import fingerprint
-from arlenvs._support.settings import load_object
+from arlenvs._support.settings import load_object, names_a_file
 from arlenvs._support.threads import shared
 from arlenvs.datasets.built import cached_build
 from arlenvs.datasets.catalogue import corpus_path
@@ -56,7 +56,7 @@ def _is_local(source: str) -> bool:
     if module == "localhost" or (colon and name.partition("/")[0].isdecimal() and not Path(source).exists()):
         raise OptionError(f"A server's address starts with http://, as in http://{module}:8000.")
     is_object = colon and all(part.isidentifier() for part in f"{module}.{name}".split("."))
-    return "://" not in source and not is_object
+    return "://" not in source and not (is_object or (colon and names_a_file(module)))
 
 
 def open_index(source: str | Path, corpus: str | Path | None, encoder: str | None, gpu: bool | None = False) -> Index:

@@ -46,6 +46,7 @@ class Assignment:
     retries: int = 0
     keep_going: bool = False
     tokens: bool = False  # whether a worker's copy of the policy is to give ids
+    finds_dead_ends: bool = False  # whether a solver looks at each episode that ran out of turns
 
 
 class Result(NamedTuple):
@@ -166,7 +167,7 @@ class LocalExecutor(Executor):
         else:
             rollout = _new_rollout(job, job.sample)
         try:
-            return await rollout.play(self.assignment.policy)
+            episode = await rollout.play(self.assignment.policy)
         except (Exception, asyncio.CancelledError) as error:
             if is_cancelled() or isinstance(error, BackendError) or not rollout.is_policys_turn:
                 raise
@@ -178,6 +179,7 @@ class LocalExecutor(Executor):
             fault = BackendError(f"The policy raised {error!r:.500}")
             fault.episode = rollout.episode("error", f"{fault}\n\n{traceback.format_exc()}")
             raise fault from None
+        return await rollout.with_dead_end(episode) if self.assignment.finds_dead_ends else episode
 
     async def _run_tree(self, job: Job, tree: Tree) -> Result:
         """A tree holds one slot, and a fault in any of its episodes has all of it played again."""

@@ -19,7 +19,7 @@ from typing import Any, Self
 
 from arlenvs._support.cluster import ray
 from arlenvs._support.hashing import fingerprint
-from arlenvs._support.settings import changes
+from arlenvs._support.settings import changes, pickle_files_by_value
 from arlenvs._support.threads import in_thread
 from arlenvs.errors import DataError, OptionError
 from arlenvs.policies.named import as_policy
@@ -49,6 +49,7 @@ class Parcel:
     @classmethod
     def pack(cls, assignment: Assignment) -> Self:
         """Raises `OptionError` that names the part which cannot be pickled."""
+        pickle_files_by_value(ray.cloudpickle)
         sent = replace(assignment, policy=None) if assignment.policy_reference else assignment
         if sent.policy is not None:
             remedy = "Give it as module:name, so that each worker loads its own, or serve the model as an endpoint."

@@ -229,6 +229,18 @@ class Rollout:
             model_calls=list(self.model_calls),
         )
 
+    async def with_dead_end(self, episode: Episode) -> Episode:
+        """The record that `play` gave, marked if more turns could not have won it."""
+        if episode.stop_reason != "max_turns" or episode.success:
+            return episode
+        env = self.chat.unwrapped
+
+        def is_dead_end() -> bool:
+            with closing(self):  # a solver may take up again what the episode had released
+                return env._is_dead_end()
+
+        return replace(episode, dead_end=True) if await in_thread(is_dead_end, waits=env.blocks) else episode
+
     def close(self) -> None:
         """Release what the episode holds. Its record can still be read, and it can still be forked."""
         self.chat.unwrapped.release_episode()

@@ -126,6 +126,7 @@ def branch(
             policy_reference=reference_of(policy),
             concurrency=concurrency,
             keep_going=keep_going,
+            finds_dead_ends=True,
         )
         with open_workers(workers, ray) as pool:
             folder = run_folder(out)

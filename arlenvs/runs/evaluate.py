@@ -125,6 +125,7 @@ def evaluate(
             concurrency=concurrency,
             keep_going=keep_going,
             tokens=tokens,
+            finds_dead_ends=True,
         )
         folder = run_folder(out)
         run_to_end(

@@ -46,6 +46,7 @@ class EnvRecord(_Record):
     # The rest says how the run was asked for. It may differ on resume.
     episodes: int | None = None  # how many are planned, if not `samples` for each task
     holds_test: bool = False
+    was_evaluated: bool | None = None  # `eval` played it, and not `collect`; the first release did not say
     stand_in: bool = False  # generated tasks in place of a benchmark's
     skipped: dict[str, int] = Field(default_factory=dict)
     given_options: dict[str, Any] = Field(default_factory=dict)
@@ -77,7 +78,8 @@ class EnvRecord(_Record):
     def after(self, old: "EnvRecord", finished: int) -> "EnvRecord":
         """This record, for a run that goes on from `old` with so many finished episodes."""
         earlier = {version: count for version, count in old.graders(finished).items() if version != str(self.grader)}
-        return self.model_copy(update={"earlier_graders": earlier, "services": old.services | self.services})
+        kept = {"services": old.services | self.services, "was_evaluated": old.was_evaluated or self.was_evaluated}
+        return self.model_copy(update={"earlier_graders": earlier, **kept})
 
 
 class RewardRecord(_Record):

@@ -126,7 +126,7 @@ def _with_all_spelt_out(names: Sequence[str | type], protocol: Protocol, run: Ma
         else:
             listed = filterfalse(registry.is_only_played, registry.registered())
             newest = (registry.resolve(registry.short_name(env_id)) for env_id in listed)
-            covered = filter(protocol.covers, newest)
+            covered = filter(protocol.is_in_all, newest)
             yield from (env_id for env_id in covered if env_class(gym.spec(env_id))._is_in_all)
 
 
@@ -166,6 +166,7 @@ def _record(spec: EnvSpec, policy_settings: dict[str, Any], *, where: dict[str, 
         "where": {tag: sorted(values) for tag, values in where.items()},
         "task_list": spec.task_list and fingerprint(spec.task_list.ids),
         "holds_test": _holds_test(env),
+        "was_evaluated": spec.purpose == "test",
         "tasks": tasks,
         "stand_in": env.stands_in and env.data == "builtin",
         "skipped": env.skipped(),

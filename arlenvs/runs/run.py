@@ -9,19 +9,26 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from arlenvs._support.hashing import stable_hash
+from arlenvs.analysis import frames
+from arlenvs.analysis.failures import cause_of
 from arlenvs.analysis.leaderboard import bfcl_leaderboard
 from arlenvs.analysis.summary import format_warnings, summarise_env, warnings_about
 from arlenvs.analysis.tally import Tally
 from arlenvs.chat.messages import PNG_URL
 from arlenvs.core.types import Episode
+from arlenvs.errors import OptionError, unknown
 from arlenvs.rewards.base import with_parts
+from arlenvs.runs.findings import Findings
 from arlenvs.runs.manifest import FORMAT, EnvRecord, Manifest
 from arlenvs.runs.storage import read_lines, scratch_database
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _STORED_IMAGE = re.compile(r"images/[0-9a-f]+\.png")
 _SHOWN_SETTINGS = {"data", "stand_in", "fingerprint", "split", "tasks", "skipped", "departures", "note", "services"}
@@ -53,6 +60,33 @@ class Run:
     def errors(self) -> Iterator[Episode]:
         """Every try that ended in an error, even if the episode was finished later."""
         return self._read("errors.jsonl", warn_damaged)
+
+    def frame(self, of: Literal["episodes", "turns"] = "episodes", *, prompts: bool = False) -> "pd.DataFrame":
+        """The finished episodes as a flat table. It needs the `data` extra.
+
+        Args:
+            of: `episodes` gives a row for each episode, and `turns` one for each turn.
+            prompts: Also hold the long texts: each episode's instruction and last observation, or each turn's
+                observation, reply and exact prompt, the last as JSON.
+
+        Returns:
+            A pandas frame. Tags, metrics and named rewards are the columns `tag_NAME`, `metric_NAME` and
+            `reward_NAME`. The fatal and the wasted turns are missing until `diagnose` has found them.
+
+        Raises:
+            OptionError: `of` is neither of the two.
+        """
+        kinds = {"episodes": frames.episode_rows, "turns": frames.turn_rows}
+        if of not in kinds:
+            raise OptionError(unknown("frame", of, kinds))
+        findings = Findings(self.path)
+
+        def found(episode: Episode) -> dict[str, Any]:
+            record = episode.to_json()
+            fatal_turn, wasted_turns, _ = findings.of(record)
+            return {"cause": cause_of(findings.joined(record)), "fatal_turn": fatal_turn, "wasted_turns": wasted_turns}
+
+        return frames.as_frame(row for each in self.episodes() for row in kinds[of](each, found(each), prompts))
 
     def _tallies_and_rewards(self, damaged: Callable[[str], None]) -> tuple[dict[str, Tally], dict[str, Any]]:
         """The viewer, which follows a run as it grows, gives these from memory."""
@@ -92,10 +126,11 @@ class Run:
 def read_tallies(run: Run, damaged: Callable[[str], None]) -> dict[str, Tally]:
     """The results of each environment, by id."""
     tallies = {env_id: Tally() for env_id in run.manifest.environments}
+    findings = Findings(run.path)
     for name, add in (("episodes.jsonl", Tally.add), ("errors.jsonl", Tally.add_error)):
         for place, record in read_lines(run.path / name, damaged):
             try:
-                add(tallies[record["env"]], record)
+                add(tallies[record["env"]], findings.joined(record))
             except _NOT_AN_EPISODE:
                 damaged(place)
     return tallies

@@ -70,7 +70,7 @@ class RunWriter:
         old = Manifest.read(self.folder)
         conflicts = list(old.conflicts(new))
         if not conflicts:
-            kept = {"created": old.created, "rewards": old.rewards, "environments": self._with_graders(old, new)}
+            kept = {"created": old.created, "rewards": old.rewards, "environments": self._continued(old, new)}
             return new.model_copy(update={**(old.model_extra or {}), **kept})
         if has_episodes(self.folder):
             listed = "".join(f"\n  {conflict}" for conflict in conflicts)
@@ -79,11 +79,11 @@ class RunWriter:
         (self.folder / "errors.jsonl").unlink(missing_ok=True)
         return new
 
-    def _with_graders(self, old: Manifest, new: Manifest) -> dict[str, EnvRecord]:
-        """The new records, which say how many episodes earlier graders judged."""
+    def _continued(self, old: Manifest, new: Manifest) -> dict[str, EnvRecord]:
+        """The new records, with what the old ones know: of services, of their purpose and of earlier graders."""
         pairs = {env_id: (old.environments[env_id], record) for env_id, record in new.environments.items()}
         if all(was.grader == now.grader and not was.earlier_graders for was, now in pairs.values()):
-            return new.environments
+            return {env_id: now.after(was, 0) for env_id, (was, now) in pairs.items()}
         tallies = read_tallies(Run(self.folder), lambda place: None)
         return {env_id: now.after(was, len(tallies[env_id])) for env_id, (was, now) in pairs.items()}
 

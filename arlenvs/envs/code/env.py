@@ -152,6 +152,10 @@ class CodeEnv(ToolEnv[State]):
         # What was done so far may be enough, or may have broken what the gold needs.
         return next((plan for plan in ([_SUBMIT], [mend, _SUBMIT]) if self._wins(plan)), None)
 
+    def _is_dead_end(self) -> bool:
+        """Any file can be mended, and to be sure of that would mean running the tests."""
+        return False
+
     def distance(self) -> float | None:
         return math.inf if self._last_step().done and not self.info["success"] else super().distance()
 

@@ -1,10 +1,11 @@
 """Math's prompt. The command is the whole reply after the reasoning."""
 
 import textwrap
+from random import Random
 
 from arlenvs.core.prompt import Parsed, Prompt, View
 from arlenvs.core.tags import split_reasoning
-from arlenvs.core.types import Reply, Tool, arguments_of
+from arlenvs.core.types import Info, Reply, Tool, arguments_of
 from arlenvs.envs.math import replies
 
 # A small model that is told of Python first writes a program for everything, and does far worse than by reasoning.
@@ -81,6 +82,9 @@ class MathPrompt(Prompt):
 
     def write_command(self, command: str) -> str:
         return command
+
+    def _random_command(self, info: Info, rng: Random) -> str:
+        return f"\\boxed{{{rng.randrange(100)}}}"
 
     def _rules(self, interpreter: str) -> str:
         if interpreter not in _MEMORY:

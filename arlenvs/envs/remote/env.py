@@ -139,6 +139,10 @@ class RemoteEnv(Env[State]):
     def solve(self) -> list[str] | None:
         return self._hook("solve")  # type: ignore[no-any-return]
 
+    def _is_dead_end(self) -> bool:
+        """The server would play the episode again for it. `arlenvs diagnose` is the place for that."""
+        return False
+
     def distance(self) -> float | None:
         return math.inf if (distance := self._hook("distance")) == "inf" else distance
 

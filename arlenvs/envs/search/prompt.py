@@ -6,6 +6,7 @@ Both prompts read `<search>` and `<answer>` tags.
 import json
 import re
 from collections.abc import Iterator, Sequence
+from random import Random
 
 from arlenvs.core.prompt import Exchange, Parsed, Prompt, View
 from arlenvs.core.tags import first_block, split_reasoning
@@ -106,6 +107,9 @@ class SearchPrompt(Prompt):
     def write_command(self, command: str) -> str:
         parts = _COMMAND.fullmatch(command)
         return f"<{parts[1]}>{parts[2]}</{parts[1]}>" if parts else command
+
+    def _random_command(self, info: Info, rng: Random) -> str:
+        return f"{rng.choice(self.command_tags)}[{self._random_words(info, rng, most=3)}]"
 
 
 class ArlarenaSearchPrompt(SearchPrompt):

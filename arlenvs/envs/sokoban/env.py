@@ -27,6 +27,7 @@ _WIN_REWARD = 10
 # With more, the generator almost never gets every box off its target.
 _MOST_BOXES = {5: 2, 6: 4}
 _SEEDED_ID = re.compile(r"builtin/seed/([0-9]{1,10})")
+_QUICK_NODES = 400
 _VARIANT_ID = re.compile(r"(.+)~([0-9]{1,6}(?:\.[0-9]{1,6})+)")  # a task, and the cells of the player and the boxes
 
 
@@ -140,6 +141,9 @@ class SokobanEnv(Env[State]):
     def solve(self) -> list[str] | None:
         commands = self._solution().commands
         return None if commands is None else list(commands)
+
+    def _is_dead_end(self) -> bool:
+        return solve(self._level, self.state.position, min(self.options.solver_nodes, _QUICK_NODES)).lost
 
     def distance(self) -> float | None:
         return self._solution().distance

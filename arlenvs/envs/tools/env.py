@@ -169,6 +169,10 @@ class ToolsEnv(ToolEnv[State]):
         golds = self._question.golds if self.has("solve") else ()
         return next(([reply_command(gold)] for gold in golds if self._score(self.state, gold).score == 1), None)
 
+    def _is_dead_end(self) -> bool:
+        """Its `distance` is infinite only once the episode is done."""
+        return False
+
     def distance(self) -> float | None:
         return math.inf if self._last_step().done and not self.info["success"] else super().distance()
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,13 +16,13 @@ from arlenvs.core.env import Env, Hook, Options, Pixels
 from arlenvs.core.types import Advice, Start, Step, Task
 from arlenvs.datasets.catalogue import locate
 from arlenvs.datasets.files import stamp
-from arlenvs.envs.webshop import rules
+from arlenvs.envs.webshop import react, rules
 from arlenvs.envs.webshop.expert import advise
 from arlenvs.envs.webshop.generator import builtin_source
 from arlenvs.envs.webshop.goals import reward
 from arlenvs.envs.webshop.nouns import Method, spacy_model
 from arlenvs.envs.webshop.prompt import WebshopPrompt
-from arlenvs.envs.webshop.rules import State, page_text
+from arlenvs.envs.webshop.rules import State
 from arlenvs.envs.webshop.shop import SPLITS, Shop, Split, World
 from arlenvs.envs.webshop.solver import solve
 from arlenvs.envs.webshop.sources import files_source
@@ -40,6 +41,7 @@ class WebshopOptions(Options):
     split_by: Literal["index", "product"] | None = Field(None, description="index, as published, or product")
     winnable_only: bool = Field(False, description="leave out goals that their own product cannot win")
     nouns: Method = Field("table", description="how a title's nouns are found: table, rule or spacy")
+    pages: Literal["text", "react"] = Field("text", description="text, or react for ReAct's pages and commands")
     browser: bool = Field(False, description="play the site in Chromium, with screenshots")
     chromium: Location | None = Field(None, description="the browser's path, if it is not on PATH")
 
@@ -49,6 +51,8 @@ class WebshopOptions(Options):
     def _check_together(self) -> Self:
         if self.render_mode == "rgb_array" and not self.browser:
             raise ValueError("render_mode='rgb_array' gives screenshots, so it needs browser=True")
+        if self.pages == "react" and self.browser:
+            raise ValueError("pages='react' is a form of text, and does not go with browser=True")
         if self.split_by == "index" and self.data in (None, "builtin"):
             raise ValueError("the built-in goals are always split by product")
         return self
@@ -87,6 +91,10 @@ class WebshopEnv(Env[State]):
         return world
 
     @property
+    def _pages(self) -> ModuleType:
+        return react if self.options.pages == "react" else rules
+
+    @property
     def _by_product(self) -> bool:
         return self.data == "builtin" or self.options.split_by == "product"
 
@@ -118,7 +126,10 @@ class WebshopEnv(Env[State]):
         )
         if nouns == "spacy":
             source = f"en_core_web_sm {spacy_model().meta['version']}"
-        return super().rule_options() | {"split_by": "product" if self._by_product else "index", "noun_source": source}
+        options = super().rule_options()
+        if self.options.pages == "text":  # as the first release recorded it
+            del options["pages"]
+        return options | {"split_by": "product" if self._by_product else "index", "noun_source": source}
 
     def choose_task(self, options: Mapping[str, Any]) -> Task:
         if options.get("task") is None and options.keys() <= {"task"}:
@@ -128,30 +139,22 @@ class WebshopEnv(Env[State]):
     def start(self, task: Task) -> Start[State]:
         self._goal = self._world.goal(task.data)
         state, instruction = State(draw=stable_hash(task.id) % 2**32), self._goal.instruction.strip()
-        return Start(
-            state, page_text(self.shop, state, instruction, 0), instruction, rules.admissible(self.shop, state)
-        )
+        observation = self._pages.page_text(self.shop, state, instruction, 0)
+        return Start(state, observation, instruction, self._pages.admissible(self.shop, state))
 
     def transition(self, state: State, command: str) -> Step[State]:
-        after = rules.follow(self.shop, state, command)
+        move = react.read(self.shop, state, command) if self._pages is react else react.Move(command)
+        after = None if move.command is None else rules.follow(self.shop, state, move.command)
         if after is not None and self._in_browser:
             after = self._browser().play(self.in_text(), command)
         state = after or state
         done = state.page == "done"
         score = self._reward(state)[0] if done else 0.0
-        observation = page_text(self.shop, state, self._goal.instruction, score)
+        observation = move.answer or self._pages.page_text(self.shop, state, self._goal.instruction, score)
+        valid = move.valid if move.command is None else after is not None
         bought = self.shop.product(state.product).asin if done else None
-        return Step(
-            state,
-            observation,
-            score,
-            done,
-            score == 1,
-            score,
-            after is not None,
-            rules.admissible(self.shop, state),
-            bought,
-        )
+        actions = self._pages.admissible(self.shop, state)
+        return Step(state, observation, score, done, score == 1, score, valid, actions, bought)
 
     def metrics(self) -> Mapping[str, float]:
         return {"bought": 1, **self._reward(self.state)[1]} if self.state.page == "done" else {"bought": 0}
@@ -159,18 +162,25 @@ class WebshopEnv(Env[State]):
     def solve(self) -> list[str] | None:
         if self.state.page == "done":
             return [] if self.info["success"] else None
-        return solve(self.shop, self._goal, self.state, lambda state: self._reward(state)[0])
+        plan = solve(self.shop, self._goal, self.state, lambda state: self._reward(state)[0])
+        return react.spell(self.shop, self.state, plan) if plan and self._pages is react else plan
+
+    def _is_dead_end(self) -> bool:
+        """Its `distance` is infinite only once the episode is done."""
+        return False
 
     def distance(self) -> float | None:
         return math.inf if self.state.page == "done" and not self.info["success"] else super().distance()
 
     def expert(self) -> Advice | None:
         info = self.info
-        return (
-            None
-            if self.state.page == "done"
-            else advise(self.shop, self.state, info["instruction"], self.max_turns - info["turn"])
-        )
+        if self.state.page == "done":
+            return None
+        advice = advise(self.shop, self.state, info["instruction"], self.max_turns - info["turn"])
+        if advice is None or self._pages is rules:
+            return advice
+        actions = react.spell(self.shop, self.state, [advice.command])
+        return advice._replace(command=actions[0]) if actions else None
 
     def has(self, hook: Hook) -> bool:
         return self._in_browser if hook == "picture" else super().has(hook)

@@ -1,13 +1,18 @@
-"""WebShop's prompts: our own, and the `arlarena` protocol's."""
+"""WebShop's prompts: our own, and those of the `arlarena` and `react` protocols."""
 
+import ast
+import json
 from collections.abc import Sequence
+from random import Random
 
-from arlenvs.core.prompt import Prompt, View
-from arlenvs.core.types import Info, Tool
+from arlenvs.core.prompt import Parsed, Prompt, Templates, View
+from arlenvs.core.types import Advice, Info, Reply, Tool
 from arlenvs.envs.arlarena import ArlarenaPrompt
-from arlenvs.envs.webshop.rules import SEPARATOR
+from arlenvs.envs.webshop.rules import SEARCH_ACTION, SEPARATOR
+from arlenvs.errors import DataError
 
 _LONGEST_ARLARENA_PROMPT = 13_000
+_LONGEST_REACT_PROMPT = 6400
 
 
 class WebshopPrompt(Prompt):
@@ -32,6 +37,10 @@ class WebshopPrompt(Prompt):
             return observation
         return SEPARATOR.join(f"'{part}'" for part in parts[parts.index(info["instruction"]) + 1 :])
 
+    def _random_command(self, info: Info, rng: Random) -> str:
+        command = super()._random_command(info, rng)
+        return f"search[{self._random_words(info, rng, most=4)}]" if command == SEARCH_ACTION else command
+
 
 class ArlarenaWebshopPrompt(ArlarenaPrompt, WebshopPrompt):
     def format_actions(self, actions: Sequence[str]) -> str:
@@ -42,3 +51,48 @@ class ArlarenaWebshopPrompt(ArlarenaPrompt, WebshopPrompt):
     def render(self, view: View) -> str:
         text = super().render(view)
         return text if len(text) <= _LONGEST_ARLARENA_PROMPT else super().render(view._replace(past=()))
+
+
+class ReactWebshopPrompt(WebshopPrompt):
+    """ReAct's example and then the end of the transcript, for a model to continue. It goes with `pages="react"`."""
+
+    history = 14
+
+    @classmethod
+    def read_templates(cls, text: str, origin: str) -> Templates:
+        """The example is `prompt1` of ReAct's notebook, which is never run. Any other file is itself the example."""
+        if not origin.lower().endswith(".ipynb"):
+            return Templates(text)
+        try:
+            cells = ("".join(cell["source"]) for cell in json.loads(text)["cells"])
+            (statement,) = ast.parse(next(cell for cell in cells if "\nprompt1 = " in f"\n{cell}")).body
+            return Templates(statement.value.value + "")  # type: ignore[attr-defined]
+        except (ValueError, LookupError, TypeError, AttributeError, StopIteration, SyntaxError, RecursionError):
+            raise DataError(f"{origin} is not ReAct's WebShop.ipynb, which has a cell that sets prompt1.") from None
+
+    def render(self, view: View) -> str:
+        example = self.style.templates.main if self.style.templates else ""
+        first, *results = *(past.observation for past in view.past), view.observation
+        turns = (f" {past.command}{self._answered(result)}" for past, result in zip(view.past, results, strict=True))
+        transcript = f"{first}\n\nAction:{''.join(turns)}"
+        room = _LONGEST_REACT_PROMPT - len(example)
+        return example + (transcript[-room:] if room > 0 else transcript)
+
+    def follow_up(self, view: View) -> str:
+        return self._answered(view.observation)
+
+    def format_observation(self, observation: str, info: Info) -> str:
+        return observation
+
+    def parse(self, reply: Reply) -> Parsed:
+        command = reply.text.lstrip(" ").partition("\n")[0]
+        return Parsed(command, bool(command))
+
+    def echo(self, reply: Reply, command: str) -> str:
+        return f" {command}"
+
+    def write(self, advice: Advice, turn: int) -> Reply:
+        return Reply(f" {advice.command}", finish_reason="stop")
+
+    def _answered(self, observation: str) -> str:
+        return f"\nObservation: {observation}\n\nAction:"

@@ -22,7 +22,7 @@ PAGE_ROWS = 50
 _OPEN_FOLDERS = 32
 _CARDS = 4096
 _COMPARISONS = 4
-_COLUMNS = ("env", "task_id", "sample", "outcome", "score", "reward", "turns", "stop_reason", "instruction")
+_COLUMNS = ("env", "task_id", "sample", "outcome", "score", "reward", "turns", "stop_reason")
 
 
 class Answers:
@@ -43,7 +43,7 @@ class Answers:
 
     def run(self, query: Query) -> Json:
         with self._runs.open(self._root.run(_given(query, "run"))) as (run,):
-            return run_answer(run)
+            return run_answer(run) | {"trainings": self._root.trainings_above(query["run"])}
 
     def episodes(self, query: Query) -> Json:
         with self._runs.open(self._root.run(_given(query, "run"))) as (run,):
@@ -69,15 +69,17 @@ class Answers:
             previous, following = (None if n is None else run.rows[n].to_json() for n in (before, after))
             around = {"previous": previous, "next": following, "place": place, "total": total}
             episode = describe(self._root, run, run.rows[number])
-            return {"episode": episode, "playing": overview.is_playing(run.path), **around}
+            trainings = self._root.trainings_above(query["run"])
+            return {"episode": episode, "playing": overview.is_playing(run.path), "trainings": trainings, **around}
 
     def compare(self, query: Query) -> Json:
         comparison = self._comparison(query)
-        return {key: value for key, value in comparison.items() if key != "tasks"} | _page(comparison["tasks"], query)
+        tasks = _of_one_env(comparison["tasks"], query)
+        return {key: value for key, value in comparison.items() if key != "tasks"} | _page(tasks, query)
 
     def pair(self, query: Query) -> Json:
         """One of the tasks on which two runs differ, with its neighbours."""
-        tasks = self._comparison(query)["tasks"]
+        tasks = _of_one_env(self._comparison(query)["tasks"], query)
         wanted = (_given(query, "env"), _given(query, "task"))
         place = next((n for n, task in enumerate(tasks) if (task["env"], task["task"]) == wanted), None)
         if place is None:
@@ -87,7 +89,8 @@ class Answers:
 
     def training(self, query: Query) -> Json:
         with self._trainings.open(self._root.training(_given(query, "run"))) as (curves,):
-            return curves.to_json()
+            name = self._root.link_target(query["run"]) or query["run"]
+            return curves.to_json() | {"folder": name, "trainings": self._root.trainings_above(query["run"])}
 
     def _comparison(self, query: Query) -> Json:
         names = _given(query, "a"), _given(query, "b")
@@ -102,7 +105,9 @@ class Answers:
     def _listed(self, name: str, is_run: bool) -> Json:
         """One unreadable folder must not hide the others."""
         try:
-            return {"name": name} | (self._run_card(name) if is_run else self._training_card(name))
+            return {"name": name, "link_to": self._root.link_target(name)} | (
+                self._run_card(name) if is_run else self._training_card(name)
+            )
         except (DataError, OSError, *MALFORMED) as error:
             return {"name": name, "problem": str(error)}
 
@@ -145,6 +150,10 @@ def _page(items: Sequence[Any], query: Query) -> Json:
     return {"rows": items[(page - 1) * PAGE_ROWS : page * PAGE_ROWS], "page": page, "pages": pages, "total": len(items)}
 
 
+def _of_one_env(tasks: list[Json], query: Query) -> list[Json]:
+    return [task for task in tasks if task["env"] == query["only"]] if query.get("only") else tasks
+
+
 def _is_newest_first(query: Query) -> bool:
     return query.get("order") == "newest"
 
@@ -167,10 +176,10 @@ def _as_csv(index: Index, rows: Iterable[EpisodeRow]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     rewards = (f"reward:{name}" for name in index.manifest.rewards)
-    writer.writerow(map(as_cell, (*_COLUMNS, *(f"tag:{tag}" for tag in tags), *rewards)))
+    writer.writerow(map(as_cell, (*_COLUMNS, "instruction", *(f"tag:{tag}" for tag in tags), *rewards, "cause")))
     for row in rows:
         totals = (None if values is None else sum(values) for values in index.parts(row).values())
-        cells = (*row[: len(_COLUMNS)], *map(dict(row.tags).get, tags), *totals)
+        cells = (*row[: len(_COLUMNS)], row.whole_instruction(), *map(dict(row.tags).get, tags), *totals, row.cause)
         writer.writerow(as_cell(round(cell, 9) if isinstance(cell, float) else cell) for cell in cells)
     # The mark at the start tells a spreadsheet that this is UTF-8.
     return text.getvalue().encode("utf-8-sig")

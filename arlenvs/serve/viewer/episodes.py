@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+from pathlib import Path
 
 import gymnasium as gym
 
@@ -26,6 +27,10 @@ _STORED = re.compile(r"images/[0-9a-f]{1,64}\.png")
 _PNG_START = b"\x89PNG"
 
 
+class _NoPicturesError(Exception):
+    """Its message ends a sentence, and names no path of this machine, since a report is shared."""
+
+
 def describe(root: Root, index: Index, row: EpisodeRow) -> Json:
     try:
         return _described(root, index, row)
@@ -41,7 +46,11 @@ def _described(root: Root, index: Index, row: EpisodeRow) -> Json:
     parts = index.parts(row)
     roles = {name: reward.role for name, reward in index.manifest.rewards.items()}
     is_scored = all(parts[name] is not None for name, role in roles.items() if role != "turn")
-    pictures = _drawn_images(index, episode)
+    finding = index.findings.of(stored)
+    try:
+        pictures, no_pictures = _drawn_images(index, episode), None
+    except _NoPicturesError as error:
+        pictures, no_pictures = [], f"This episode has no pictures, because {error}"
     for number, turn in enumerate(shown["turns"]):
         reasoning, answer = split_reasoning(turn["reply"]["text"])
         turn["reasoning"] = "\n".join(filter(None, (turn["reply"].get("reasoning"), reasoning)))
@@ -54,6 +63,9 @@ def _described(root: Root, index: Index, row: EpisodeRow) -> Json:
     return shown | {
         "error": episode.error and without_secrets(episode.error),  # the first release stored addresses in it
         "row": row.to_json(),
+        "fatal_turn": finding.fatal_turn,
+        "wasted_turns": finding.wasted_turns,
+        "no_pictures": None if any(turn["picture"] for turn in shown["turns"]) else no_pictures,
         "picture": pictures[-1] if len(pictures) > row.turns else None,
         "return": with_parts(episode, roles, parts).total if is_scored else None,
         "rewards": [
@@ -86,33 +98,45 @@ def _stored_image(root: Root, run: Run, url: str) -> str | None:
 
 
 def _drawn_images(run: Run, episode: Episode) -> list[str]:
-    """The picture before each turn and after the last, or none if the recorded states cannot be had again."""
-    if not _can_draw(run, episode.env):
+    """The picture before each turn and after the last, or none if the environment draws none."""
+    if not _can_draw(episode.env):
         return []
+    options = _where_the_data_is(run, episode.env)
     seen = [*(turn.observation for turn in episode.turns), episode.observation]
     pictures = []
     try:
-        with recorded_spec(run, episode.env, {}).env as env:
+        with recorded_spec(run, episode.env, options).env as env:
             env.render_mode = "ansi"
             for state, observation in zip(states(env, episode), seen, strict=False):
                 picture = state.picture()
                 # A picture of some other state would mislead more than none.
                 if picture is None or state.render() != observation:
-                    return []
+                    raise _NoPicturesError("it does not play as it is recorded.")
                 pictures.append(data_url(picture))
     except (DataError, BackendError, *MALFORMED):
-        return []
+        raise _NoPicturesError("its environment cannot be built as it was. 'arlenvs replay' says why.") from None
     return pictures
 
 
-def _can_draw(run: Run, env_id: str) -> bool:
-    """Looking at a run never imports a module that it names, and never starts a download."""
+def _can_draw(env_id: str) -> bool:
+    """Looking at a run never imports a module that it names."""
     if env_id not in registry.registered():
         return False
     kind = env_class(gym.registry[env_id])
     # One with its own `has` draws only with some option, as WebShop does with a browser, and is costly to build.
-    if kind.picture is Env.picture or kind.has is not Env.has:
-        return False
+    return kind.picture is not Env.picture and kind.has is Env.has
+
+
+def _where_the_data_is(run: Run, env_id: str) -> dict[str, str]:
+    """Looking at a run never starts a download. A relative path was given in a folder that is often above the run's."""
     data = run.manifest.environments[env_id].data
-    dataset = names_for(registry.short_name(env_id)).get(data)
-    return dataset.entry.is_cached if dataset else data == "builtin" or os.path.exists(data)  # noqa: PTH110
+    if dataset := names_for(registry.short_name(env_id)).get(data):
+        if not dataset.entry.is_cached:
+            raise _NoPicturesError(f"its data is not downloaded. Run: arlenvs data get {dataset.name}")
+        return {}
+    if data == "builtin":
+        return {}
+    for folder in (Path.cwd(), *run.path.absolute().parents):
+        if os.path.exists(path := folder / os.path.expanduser(data)):  # noqa: PTH110, PTH111 (they never raise)
+            return {"data": str(path)}
+    raise _NoPicturesError("its data is not found from here. Start the viewer in the folder where the run was started.")

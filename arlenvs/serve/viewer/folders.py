@@ -11,11 +11,12 @@ from typing import IO, Any, NamedTuple
 
 from arlenvs.datasets.files import is_litter, open_files
 from arlenvs.errors import DataError
+from arlenvs.runs.findings import DIAGNOSIS
 from arlenvs.runs.storage import forms_of
 
 Stamp = tuple[tuple[str, int, int, int], ...]
 
-_RUN_FILES = ("run.json", "episodes.jsonl", "errors.jsonl", "rewards.jsonl", "summary.json", "live.json")
+_RUN_FILES = ("run.json", "episodes.jsonl", "errors.jsonl", "rewards.jsonl", "summary.json", "live.json", DIAGNOSIS)
 # The list is read again every few seconds, so a home folder given by mistake must not be walked whole.
 _MOST_DEPTH = 6
 # What a reader raises on JSON of the wrong shape.
@@ -49,6 +50,22 @@ class Root:
             folders[:] = sorted(below) if len(name.parts) < _MOST_DEPTH else []
             if is_run or trains:
                 yield name.as_posix(), is_run, trains
+            # A link is listed, and is not walked: what lies below it is found under its own name.
+            for link in (folder / below for below in folders):
+                if link.is_symlink() and self.holds(link):
+                    is_run, trains = (bool(forms_of(link / file)) for file in ("run.json", "metrics.jsonl"))
+                    if is_run or trains:
+                        yield (name / link.name).as_posix(), is_run, trains
+
+    def link_target(self, name: str) -> str | None:
+        """The name of the folder to which this one leads, if it is a link."""
+        link = self.path / name
+        return link.resolve().relative_to(self.path).as_posix() if link.is_symlink() and self.holds(link) else None
+
+    def trainings_above(self, name: str) -> list[str]:
+        """The training folders that hold this one, the outermost first."""
+        above = (parent for parent in reversed(Path(name).parents) if self.holds(self.path / parent))
+        return [parent.as_posix() for parent in above if forms_of(self.path / parent / "metrics.jsonl")]
 
     def run(self, name: str) -> Path:
         return self._folder(name, _RUN_FILES)

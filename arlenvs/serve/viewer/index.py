@@ -1,16 +1,19 @@
 """A run that is read once and then followed, so that no request costs a pass over its files."""
 
+import json
 import math
 import os
 import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from arlenvs.analysis.failures import cause_of
 from arlenvs.analysis.tally import Tally
+from arlenvs.runs.findings import DIAGNOSIS, Findings
 from arlenvs.runs.run import Run, summarise_rewards
 from arlenvs.serve.viewer.folders import Line, NotFoundError, Stamp, Tail, stamp
 
@@ -20,6 +23,7 @@ Tags = tuple[tuple[str, str], ...]
 
 LOGS = ("episodes.jsonl", "errors.jsonl", "rewards.jsonl")
 
+_READ_ONCE = ("run.json", DIAGNOSIS)
 _INSTRUCTION_CHARS = 200
 # A playing run is summed up again only after this many times what the last summary took.
 _SUMMARY_REST = 4
@@ -37,13 +41,19 @@ class EpisodeRow(NamedTuple):
     reward: float
     turns: int
     stop: str
-    instruction: str
+    instruction: str  # its start
+    cause: str | None  # of a failure
     tags: Tags
     line: Line
 
     @property
     def key(self) -> Key:
         return self.env, self.task, self.sample
+
+    def whole_instruction(self) -> str:
+        """It is read from the file, where the row holds only a part."""
+        is_cut = len(self.instruction) == _INSTRUCTION_CHARS
+        return _instruction(json.loads(self.line.read())) if is_cut else self.instruction
 
     def to_json(self) -> Json:
         return dict(zip(self._fields, self[:-1], strict=False)) | {"tags": dict(self.tags)}
@@ -53,8 +63,9 @@ class Index(Run):
     """Each episode has one row: its finished try, or else its last error. Not thread-safe."""
 
     def __init__(self, path: Path) -> None:
-        self._manifest_stamp = stamp(path, "run.json")
+        self._settled_stamp = stamp(path, *_READ_ONCE)
         super().__init__(path)
+        self.findings = Findings(path)
         self.rows: list[EpisodeRow] = []
         self.revision = 0  # rises when a row is replaced, and not when one is added
         self.stop_reasons: Counter[str] = Counter()
@@ -68,7 +79,7 @@ class Index(Run):
         self._summary: tuple[Stamp, float, Json] | None = None
 
     def is_replaced(self) -> bool:
-        return stamp(self.path, "run.json") != self._manifest_stamp or any(tail.is_replaced() for tail in self._tails)
+        return stamp(self.path, *_READ_ONCE) != self._settled_stamp or any(tail.is_replaced() for tail in self._tails)
 
     def advance(self) -> None:
         # Taken first, so that a line which lands during the reading counts as a change next time.
@@ -105,6 +116,7 @@ class Index(Run):
         return {name: values if values is None or len(values) == row.turns else None for name, values in found.items()}
 
     def _take_episode(self, record: Json, line: Line) -> None:
+        record = dict(self.findings.joined(record))
         outcome = "success" if record["success"] else "failure"
         self._add(record, self._row(record, line, outcome, float(record["score"])), Tally.add)
 
@@ -140,10 +152,15 @@ class Index(Run):
             _finite(sum(turn.get("reward") or 0.0 for turn in turns)),
             len(turns),
             sys.intern(str(record["stop_reason"])),
-            sys.intern(str(record.get("info", {}).get("instruction") or "")[:_INSTRUCTION_CHARS]),
+            sys.intern(_instruction(record)[:_INSTRUCTION_CHARS]),
+            None if outcome == "error" else cause_of(record),
             self.tag_sets.setdefault(tags, tags),
             line,
         )
+
+
+def _instruction(record: Mapping[str, Any]) -> str:
+    return str(record.get("info", {}).get("instruction") or "")
 
 
 def _key(record: Json) -> Key:

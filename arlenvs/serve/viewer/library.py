@@ -18,7 +18,7 @@ from arlenvs.serve.viewer.overview import Curves
 Filters = tuple[tuple[str, str], ...]
 
 # Text is last, since it alone reads the file.
-_NAMES = ("only", "outcome", "stop", "tag", "q")
+_NAMES = ("only", "outcome", "cause", "stop", "tag", "q")
 _OUTCOMES = ("success", "failure", "error")
 # Words that every JSON writer leaves as they are, so a line without them need not be parsed.
 _PLAIN_WORD = re.compile(r"[a-z0-9 _.,:-]+")
@@ -78,6 +78,7 @@ def _test(name: str, value: str) -> Callable[[EpisodeRow], bool]:
     tests: dict[str, Callable[[EpisodeRow], bool]] = {
         "only": lambda row: row.env == value,
         "outcome": lambda row: row.outcome == value,
+        "cause": lambda row: row.cause == value,
         "stop": lambda row: row.stop == value,
         "tag": lambda row: (tag, tag_value) in row.tags,
     }

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
+from arlenvs.analysis.failures import CAUSES
 from arlenvs.errors import DataError
 from arlenvs.runs.compare import compare
 from arlenvs.runs.manifest import Manifest
@@ -44,6 +45,7 @@ def progress(folder: Path, summary: Json) -> Json:
         state = "died" if (folder / "live.json").exists() else "incomplete"
     # The file lags by half a second, in which episodes that it counts may have finished.
     running = max(min(running, planned - finished), 0)
+    failed = min(failed, max(planned - finished - running, 0))  # one that is played again counts as running
     counts = {"queued": max(planned - finished - failed - running, 0), "running": running}
     return {"state": state, "planned": planned, **counts, "finished": finished, "failed": failed}
 
@@ -78,7 +80,14 @@ def choices(index: Index) -> Json:
     for tag, value in (pair for tags in index.tag_sets for pair in tags):
         values[tag].add(value)
     tags = (f"{tag}={value}" for tag, found in values.items() if len(found) <= _MOST_TAG_VALUES for value in found)
-    return {"only": list(index.manifest.environments), "stop": sorted(+index.stop_reasons), "tag": sorted(tags)}
+    failures = [env["failures"] for env in index.summary()["environments"].values()]
+    causes = [cause for cause in CAUSES if any(cause in counts for counts in failures)]
+    return {
+        "only": list(index.manifest.environments),
+        "cause": causes,
+        "stop": sorted(+index.stop_reasons),
+        "tag": sorted(tags),
+    }
 
 
 def differences(first: Index, second: Index, names: tuple[str, str]) -> Json:
@@ -92,7 +101,14 @@ def differences(first: Index, second: Index, names: tuple[str, str]) -> Json:
     warnings = [warning.replace(str(first.path), names[0]) for warning in paired["warnings"]]
     gains = sum(task["gap"] > [0, 0] for task in tasks)
     ahead = [len(tasks) - gains, gains]
-    return {"environments": paired["environments"], "warnings": warnings, "ahead": ahead, "tasks": tasks}
+    policies = [run.manifest.policy for run in (first, second)]
+    return {
+        "environments": paired["environments"],
+        "policies": policies,
+        "warnings": warnings,
+        "ahead": ahead,
+        "tasks": tasks,
+    }
 
 
 def _by_task(index: Index) -> dict[tuple[str, str], list[EpisodeRow]]:

@@ -4,6 +4,7 @@ import json
 import secrets
 import threading
 from collections import OrderedDict
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
@@ -38,17 +39,25 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["hue"] = lambda text: stable_hash(text) % 360
 
 
+@dataclass
+class _Visit:
+    env: ShopEnv
+    is_shown: bool = False  # the page of its present turn has been sent
+    was_stale: bool = False  # a form from an earlier turn has come since
+    clicked: str | None = None  # by its last command
+
+
 class Visits:
     """The episodes in progress. Beyond `MAX_VISITS`, the one that has been idle longest is dropped."""
 
     def __init__(self) -> None:
-        self._envs: OrderedDict[str, ShopEnv] = OrderedDict()
+        self._envs: OrderedDict[str, _Visit] = OrderedDict()
         self._lock = threading.RLock()
 
     def open(self, env: ShopEnv) -> str:
         key = secrets.token_urlsafe(12)
         with self._lock:
-            self._envs[key] = env
+            self._envs[key] = _Visit(env)
             if len(self._envs) > MAX_VISITS:
                 self._envs.popitem(last=False)
         return key
@@ -63,12 +72,27 @@ class Visits:
             if key not in self._envs:
                 raise HTTPException(404, "This visit has expired, or never began.")
             self._envs.move_to_end(key)
-            return self._envs[key].fork()
+            return self._envs[key].env.fork()
 
-    def play(self, key: str, command: str) -> None:
+    def show(self, key: str) -> _Visit:
+        """`get`, with what has happened since its page was last sent."""
         with self._lock:
-            if "stop_reason" not in self.get(key).info:
-                self._envs[key].step(command)
+            env = self.get(key)
+            visit = self._envs[key]
+            self._envs[key] = _Visit(visit.env, is_shown=True)
+            return replace(visit, env=env)
+
+    def play(self, key: str, verb: str, argument: str, turn: int | None) -> None:
+        """`turn` is that of the page which sent the form. One from another tab, or a second click, plays nothing."""
+        with self._lock:
+            info = self.get(key).info
+            visit = self._envs[key]
+            if turn not in (None, info["turn"]):
+                visit.was_stale = True
+            elif "stop_reason" not in info:
+                # A person may type brackets, which a command cannot hold and search ignores.
+                visit.env.step(f"{verb}[{argument.replace('[', ' ') if verb == 'search' else argument}]")
+                self._envs[key] = _Visit(visit.env, clicked=argument if verb == "click" else None)
 
 
 def create_app(visits: Visits, env: ShopEnv | None = None) -> FastAPI:
@@ -77,6 +101,8 @@ def create_app(visits: Visits, env: ShopEnv | None = None) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     def error(request: Request, failure: HTTPException) -> Response:
+        if request.scope.get("endpoint") is result:
+            return _json({"detail": failure.detail}, failure.status_code)
         return _page(request, "error", failure.status_code, message=failure.detail)
 
     @app.exception_handler(RequestValidationError)
@@ -85,7 +111,8 @@ def create_app(visits: Visits, env: ShopEnv | None = None) -> FastAPI:
 
     @app.get("/visit/{key}")
     def show(request: Request, key: str) -> Response:
-        visit = visits.get(key)
+        shown = visits.show(key)
+        visit = shown.env
         shop = visit.shop  # type: ignore[attr-defined]
         state = visit.state
         info = visit.info
@@ -93,6 +120,7 @@ def create_app(visits: Visits, env: ShopEnv | None = None) -> FastAPI:
             request,
             "done" if "stop_reason" in info else "details" if state.page in rules.SUB_PAGES else state.page,
             info=info,
+            shown=shown,
             state=state,
             max_turns=visit.max_turns,
             product=shop.product(state.product) if state.product >= 0 else None,
@@ -101,20 +129,17 @@ def create_app(visits: Visits, env: ShopEnv | None = None) -> FastAPI:
         )
 
     @app.post("/visit/{key}")
-    async def act(request: Request, key: str) -> Response:
+    async def act(request: Request, key: str, turn: int | None = None) -> Response:
         fields = parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True)
         if len(fields) != 1 or fields[0][0] not in ("search", "click"):
             raise HTTPException(400, "Send one form field: search or click.")
         verb, argument = fields[0]
-        # A person may type brackets, which a command cannot hold and search ignores.
-        await run_in_threadpool(
-            visits.play, key, f"{verb}[{argument.replace('[', ' ') if verb == 'search' else argument}]"
-        )
+        await run_in_threadpool(visits.play, key, verb, argument, turn)
         return RedirectResponse(f"{_root(request)}/visit/{key}", 303)
 
     @app.get("/visit/{key}/info")
     def result(key: str) -> Response:
-        return Response(json.dumps(visits.get(key).info), media_type="application/json", headers=_HEADERS)
+        return _json(visits.get(key).info)
 
     if env is not None:
         _add_tasks(app, visits, env)
@@ -126,8 +151,8 @@ def _add_tasks(app: FastAPI, visits: Visits, env: ShopEnv) -> None:
         visit = env.fork()
         try:
             visit.reset(options={"task": task})
-        except OptionError as error:
-            raise HTTPException(404, str(error)) from None
+        except OptionError:  # its message names the server's data folder
+            raise HTTPException(404, f"There is no such task. They are numbered 0 to {len(env.tasks) - 1:,}.") from None
         return visit
 
     @app.get("/")
@@ -145,6 +170,10 @@ def _add_tasks(app: FastAPI, visits: Visits, env: ShopEnv) -> None:
 def _page(request: Request, name: str, status: int = 200, **values: Any) -> Response:
     html = _TEMPLATES.get_template(f"{name}.html").render(root=_root(request), **values)
     return Response(html.encode(errors="replace"), status, _HEADERS, "text/html")
+
+
+def _json(body: object, status: int = 200) -> Response:
+    return Response(json.dumps(body), status, _HEADERS, "application/json")
 
 
 def _root(request: Request) -> str:

@@ -14,7 +14,14 @@ export function currentAddress() {
   return { view, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-export const FILTER_NAMES = { only: "environment", outcome: "outcome", stop: "stop reason", tag: "tag", q: "text" };
+export const FILTER_NAMES = {
+  only: "environment",
+  outcome: "outcome",
+  cause: "cause",
+  stop: "stop reason",
+  tag: "tag",
+  q: "text",
+};
 
 /** The part of a query that chooses and orders the episodes of a run. */
 export function listQuery(query) {

@@ -21,18 +21,27 @@ const VIEWS = new Map([
 const POLL_MILLISECONDS = 1000;
 
 const main = document.querySelector("main");
-const onPage = { hash: null, place: null, keys: [], loading: null, timer: null };
+const onPage = { hash: null, place: null, keys: [], loading: null, timer: null, listTops: new Map() };
+
+/** Open the folds of `part` whose twins in `old` are open, and those within them. */
+function openAsIn(old, part) {
+  const outermost = (parent) =>
+    [...parent.querySelectorAll("details")].filter((inner) => inner.parentNode.closest("details") === parent.closest("details"));
+  const twins = outermost(old);
+  outermost(part).forEach((details, n) => {
+    details.open = Boolean(twins[n]?.open) && twins[n].dataset.fold === details.dataset.fold;
+    if (!details.open) return;
+    details.fillIn();
+    openAsIn(twins[n], details);
+  });
+}
 
 function drawPart(index, [draw, ...values]) {
   const key = JSON.stringify([draw.name, values]);
   if (onPage.keys[index] === key) return;
   const [old, part] = [main.children[index], h("div.part", draw(...values))];
   const focused = old?.contains(document.activeElement) && document.activeElement;
-  const wasOpen = [...(old?.querySelectorAll("details") ?? [])].map((details) => details.open && details.dataset.fold);
-  part.querySelectorAll("details").forEach((details, n) => {
-    details.open = wasOpen[n] === details.dataset.fold;
-    if (details.open) details.fillIn();
-  });
+  if (old) openAsIn(old, part);
   if (old) old.replaceWith(part);
   else main.append(part);
   onPage.keys[index] = key;
@@ -41,22 +50,35 @@ function drawPart(index, [draw, ...values]) {
   if (twin) twin.focus();
 }
 
+/** The same for every spelling of an address. */
+const sameAddress = (hash) => hash.split(/[?&]/).sort().join("&");
+// What stands above a list may be drawn otherwise next time, so its place is kept by where the list begins.
+const listTop = () => (main.querySelector("#episodes, #tasks") ?? main).getBoundingClientRect().top;
+
+function scrollFor(turn, isNewPlace) {
+  const wanted = main.querySelector(`[data-turn="${Number(turn)}"]`);
+  const [before, filters] = [onPage.listTops.get(sameAddress(location.hash)), main.querySelector(".filters")];
+  if (wanted) wanted.scrollIntoView();
+  else if (isNewPlace) scrollTo(0, before === undefined ? 0 : scrollY + listTop() - before);
+  else if (filters && (listTop() < 0 || listTop() > innerHeight * 0.7)) filters.scrollIntoView();
+}
+
 function drawPage({ trail, parts, place = location.hash, turn }) {
   const [isNewPlace, isNewAddress] = [place !== onPage.place, location.hash !== onPage.hash];
   if (isNewPlace) {
+    if (main.querySelector("#episodes, #tasks, .cards")) onPage.listTops.set(sameAddress(onPage.hash ?? ""), listTop());
     main.replaceChildren();
     onPage.keys = [];
   }
   parts.forEach((part, index) => drawPart(index, part));
   Object.assign(onPage, { place, hash: location.hash });
+  for (const card of main.querySelectorAll("[data-turn]")) card.ariaCurrent = card.dataset.turn === turn || null;
   if (!isNewPlace && !isNewAddress) return;
   document
     .querySelector("#trail")
     .replaceChildren(...trail.map(([text, href]) => (href ? link(href, text) : h("span", text))));
   document.title = [...trail.map(([text]) => text).reverse(), "arlenvs"].join(" · ");
-  const wanted = main.querySelector(`[data-turn="${Number(turn)}"]`);
-  if (wanted) wanted.scrollIntoView();
-  else if (isNewPlace) scrollTo(0, 0);
+  scrollFor(turn, isNewPlace);
 }
 
 async function refresh(source) {
@@ -106,6 +128,7 @@ function keepTheme() {
 /** `source.ask(name, query)` answers from the server, or from the data inside a report. */
 export function start(source) {
   let asked = null;
+  history.scrollRestoration = "manual";
   const navigate = () => {
     if (asked !== location.hash) {
       asked = location.hash;

@@ -1,6 +1,6 @@
 // Two runs: the tasks on which they differ, and one such task side by side.
 import { address, episodeAddress } from "./address.js";
-import { asText, h } from "./dom.js";
+import { asText, h, set } from "./dom.js";
 import { count, envName, number, plural, points, runName, signed } from "./format.js";
 import { endCard, outcomeCard, turnCard } from "./turns.js";
 import {
@@ -20,7 +20,7 @@ import {
 } from "./widgets.js";
 
 const sideMark = (index) => badge("AB"[index], "ab"[index]);
-const pairAddress = ({ a, b }, task) => task && address("pair", { a, b, env: task.env, task: task.task });
+const pairAddress = ({ a, b, only }, task) => task && address("pair", { a, b, only, env: task.env, task: task.task });
 
 function pairedCard([id, env]) {
   const gap = (name, value, write, unit) =>
@@ -43,13 +43,27 @@ function sideResult({ success, score, samples }) {
   return [badge(text, success === 1 ? "good" : success ? "warn" : "bad"), h("small", `score ${number(score)}`)];
 }
 
+function environmentPicker({ a, b, only }, ids) {
+  const input = (event) => (location.hash = address("compare", { a, b, only: event.target.value }));
+  const option = (value) => h("option", set({ value, selected: value === only }), envName(value));
+  const options = [h("option", set({ value: "" }), "Any environment"), ids.map(option)];
+  return ids.length > 1 && h("select", set({ input, "aria-label": "environment" }), options);
+}
+
 function comparison(query, found) {
-  const side = (name, index) => [sideMark(index), " ", link(address("run", { run: name }), runName(name))];
+  const ids = Object.keys(found.environments);
+  const side = (name, index) => [
+    sideMark(index),
+    " ",
+    link(address("run", { run: name }), runName(name)),
+    " ",
+    h("small", found.policies[index]),
+  ];
   const row = (task) => {
     const href = pairAddress(query, task);
     return {
       href,
-      cells: [[link(href, task.task), h("small.clipped", task.instruction)], ...task.sides.map(sideResult)],
+      cells: [[link(href, task.task), h("small.clipped", `${envName(task.env)} · `, task.instruction)], ...task.sides.map(sideResult)],
     };
   };
   const [first, second] = found.ahead;
@@ -60,16 +74,19 @@ function comparison(query, found) {
     Object.entries(found.environments).map(pairedCard),
     first + second
       ? [
-          h("div.bar", h("span.dim", tally, found.note), pager("compare", query, found)),
-          h("section.card.flush", table({ Task: ".grows", A: "", B: "" }, found.rows.map(row))),
+          h("div.bar", h("span.dim", tally, found.note), environmentPicker(query, ids), pager("compare", query, found)),
+          found.total
+            ? h("section.card.flush", set({ id: "tasks" }), table({ Task: ".grows", A: "", B: "" }, found.rows.map(row)))
+            : empty("The runs differ on no shared task of this environment."),
         ]
-      : empty("The runs differ on no shared task."),
+      : empty(ids.length ? "The runs differ on no shared task." : "The runs share no task, so they cannot be compared."),
   ];
 }
 
 function sideBySide(query, pair, episodes) {
   const runs = [query.a, query.b];
   const hrefs = episodes.map((episode, side) => episodeAddress({ run: runs[side] }, episode.row));
+  const toTurn = (side, index) => `${hrefs[side]}&turn=${index + 1}`;
   const length = Math.max(...episodes.map((episode) => episode.turns.length));
   const indices = Array.from({ length: length + 1 }, (_, index) => index);
   const parting = indices.find((index) => episodes[0].turns[index]?.command !== episodes[1].turns[index]?.command);
@@ -77,7 +94,7 @@ function sideBySide(query, pair, episodes) {
     if (index > episode.turns.length) return h("div.gap");
     const flag = index === parting && badge("first difference", "live");
     const card = episode.turns[index]
-      ? turnCard(episode, index, `${hrefs[side]}&turn=${index + 1}`, flag)
+      ? turnCard(episode, index, toTurn(side, index), flag)
       : endCard(episode);
     card.firstChild.prepend(sideMark(side));
     return card;
@@ -90,10 +107,10 @@ function sideBySide(query, pair, episodes) {
     h("small", `sample ${episode.sample}`),
   ];
   return [
-    heading(pair.task.task, stepper(pairAddress(query, pair.previous), placeText(pair), pairAddress(query, pair.next))),
+    heading([pair.task.task, " ", h("small", envName(pair.task.env))], stepper(pairAddress(query, pair.previous), placeText(pair), pairAddress(query, pair.next))),
     h(
       "div.sides",
-      episodes.map((episode, side) => outcomeCard(episode, title(episode, side))),
+      episodes.map((episode, side) => outcomeCard(episode, title(episode, side), (index) => toTurn(side, index))),
       indices.map((index) => episodes.map((episode, side) => cell(episode, side, index))),
     ),
   ];
@@ -104,13 +121,13 @@ export async function compareView(source, query) {
 }
 
 export async function pairView(source, query) {
-  const { a, b, env, task } = query;
+  const { a, b, only, env, task } = query;
   const pair = await source.ask("pair", query);
   const answers = await Promise.all(
     [a, b].map((run, side) => source.ask("episode", { run, env, task, sample: pair.task.sides[side].sample })),
   );
   return {
-    trail: [["Compare", address("compare", { a, b, page: pageOf(pair.place) })], [task]],
+    trail: [["Compare", address("compare", { a, b, only, page: pageOf(pair.place) })], [task]],
     parts: [[sideBySide, query, pair, answers.map((answer) => answer.episode)]],
   };
 }

@@ -2,9 +2,9 @@
 import { address, episodeAddress, listQuery } from "./address.js";
 import { callCards } from "./calls.js";
 import { h } from "./dom.js";
-import { envName, runName } from "./format.js";
+import { envName } from "./format.js";
 import { endCard, outcomeCard, turnCard } from "./turns.js";
-import { heading, pageOf, placeText, stepper } from "./widgets.js";
+import { heading, pageOf, placeText, stepper, trailTo } from "./widgets.js";
 
 function episodeHeading(query, row, around) {
   const to = (other) => other && episodeAddress(query, other);
@@ -14,17 +14,19 @@ function episodeHeading(query, row, around) {
 
 function episodeTurns(query, episode) {
   const calls = callCards(episode);
-  const cards = (_, index) => [calls[index], turnCard(episode, index, address("episode", { ...query, turn: index + 1 }))];
-  return [outcomeCard(episode), episode.turns.map(cards), calls.at(-1), endCard(episode)];
+  const toTurn = (index) => address("episode", { ...query, turn: index + 1 });
+  const cards = (_, index) => [calls[index], turnCard(episode, index, toTurn(index))];
+  return [outcomeCard(episode, null, toTurn), episode.turns.map(cards), calls.at(-1), endCard(episode)];
 }
 
 export async function episodeView(source, { turn, ...query }) {
-  const { episode, playing, ...around } = await source.ask("episode", query);
+  const { episode, playing, trainings, ...around } = await source.ask("episode", query);
   const list = address("run", { ...listQuery(query), page: pageOf(around.place) });
   return {
-    trail: [[runName(query.run), list], [episode.row.task]],
+    trail: [...trailTo(query.run, trainings, list), [episode.row.task]],
     // In a run that is playing, the last episode gets a next one, and a judge's rewards come late.
-    follows: playing || episode.rewards.some((part) => part.total === null),
+    // One that ended in an error may be played again at any time.
+    follows: playing || episode.row.outcome === "error" || episode.rewards.some((part) => part.total === null),
     place: episodeAddress(query, episode.row),
     turn,
     parts: [

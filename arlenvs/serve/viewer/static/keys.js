@@ -14,7 +14,7 @@ const KEYS = new Map([
   ["ArrowRight", follow("a[rel=next]")],
   ["j", follow("a[rel=next]")],
   ["u", follow("#top a")],
-  ["o", () => document.querySelector(".flush tr.opens a")?.click()],
+  ["o", () => document.querySelector(":is(#episodes, #tasks) tr.opens a")?.click()],
   ["p", togglePrompts],
   ["/", () => document.querySelector("#search")?.focus()],
 ]);
@@ -24,7 +24,7 @@ export function listenToKeys(settled) {
   let queue = Promise.resolve();
   addEventListener("keydown", (event) => {
     const action = KEYS.get(event.key);
-    if (!action || event.altKey || event.ctrlKey || event.metaKey || event.target.closest("input, select")) return;
+    if (!action || event.altKey || event.ctrlKey || event.metaKey || event.target.closest("input")) return;
     event.preventDefault();
     // A held key must not go on stepping after it is let go.
     if (event.repeat && document.body.ariaBusy === "true") return;

@@ -16,6 +16,7 @@ const searchedTexts = (episode) => [
 const TESTS = {
   only: ({ row }, value) => row.env === value,
   outcome: ({ row }, value) => row.outcome === value,
+  cause: ({ row }, value) => row.cause === value,
   stop: ({ row }, value) => row.stop === value,
   tag: ({ row }, value) => Object.entries(row.tags).some((pair) => pair.join("=") === value),
   q: (episode, value) => searchedTexts(episode).some((text) => text?.toLowerCase?.().includes(value.toLowerCase())),
@@ -28,6 +29,8 @@ function needed(value, what) {
 
 const heldRun = (name) => needed(Object.hasOwn(held.runs, name) && held.runs[name], "run");
 const heldDifference = ({ a, b }) => needed(held.differences[b]?.first === a && held.differences[b], "comparison");
+
+const ofOneEnv = (tasks, { only }) => tasks.filter((task) => !only || task.env === only);
 
 function selected(query) {
   let [episodes, emptied] = [heldRun(query.run).episodes, null];
@@ -75,10 +78,10 @@ const ANSWERS = {
   compare(query) {
     const { tasks, ...found } = heldDifference(query);
     const note = tasks.length < found.ahead[0] + found.ahead[1] && ` This report holds ${count(tasks.length)} of them.`;
-    return { ...found, ...paged(tasks, query), note };
+    return { ...found, ...paged(ofOneEnv(tasks, query), query), note };
   },
   pair(query) {
-    const { tasks } = heldDifference(query);
+    const tasks = ofOneEnv(heldDifference(query).tasks, query);
     const task = needed(
       tasks.find((other) => other.env === query.env && other.task === query.task),
       "task",

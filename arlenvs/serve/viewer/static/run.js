@@ -1,6 +1,6 @@
 // One run: its figures, and its episodes.
 import { FILTER_NAMES, address, episodeAddress, listQuery } from "./address.js";
-import { h, set } from "./dom.js";
+import { asText, h, set } from "./dom.js";
 import { count, dataName, envName, moment, number, percent, plural, runName, share } from "./format.js";
 import {
   badge,
@@ -17,6 +17,7 @@ import {
   progressCounts,
   stat,
   table,
+  trailTo,
 } from "./widgets.js";
 
 function runHeading(name, { policy, protocol, created }, progress) {
@@ -66,34 +67,67 @@ function breakdown(run, id, tag, values) {
   return fold(`${id} ${tag}`, `By ${tag}`, () => table(columns, Object.entries(values).map(row)));
 }
 
-function runSummary(run, summary, manifest) {
-  const card = ([id, env]) =>
+/** Counts of episodes, each of which is a link to those episodes. */
+function counted(label, counts, toFilter) {
+  const chip = ([name, amount]) => h("a.chip", set({ href: toFilter(name) }), name, " ", h("b", count(amount)));
+  return Object.keys(counts).length > 0 && h("div.chips", h("span.label", label), Object.entries(counts).map(chip));
+}
+
+function departures(settings) {
+  const written = (value) => asText(value ?? "unset");
+  const chip = ([name, { run, protocol }]) =>
+    h("span.chip", name, " ", h("b", written(run)), ` (protocol: ${written(protocol)})`);
+  const all = Object.entries(settings);
+  return all.length > 0 && h("div.chips", h("span.label", "departs in"), all.map(chip));
+}
+
+function envCard(run, id, summary, manifest) {
+  const env = summary.environments[id];
+  const about = `${dataName(env)} · ${plural(env.tasks, "task")} × ${summary.samples} · 95% intervals`;
+  const settings = () => h("pre", JSON.stringify({ ...manifest, environments: { [id]: manifest.environments[id] } }, null, 2));
+  return h(
+    "section.card",
+    h("h2", envName(id), " ", h("small", about)),
+    figures(env),
+    counted("failures", env.failures, (cause) => address("run", { run, only: id, cause })),
+    counted("stop reasons", env.stop_reasons, (stop) => address("run", { run, only: id, stop })),
+    departures(env.departures),
+    chips(env.metrics, number),
+    env.note && h("small", env.note),
     h(
-      "section.card",
-      h(
-        "h2",
-        envName(id),
-        " ",
-        h("small", `${dataName(env)} · ${plural(env.tasks, "task")} × ${summary.samples} · 95% intervals`),
-      ),
-      figures(env),
-      chips(env.metrics, number),
-      env.note && h("small", env.note),
-      h(
-        "div.folds",
-        Object.entries(env.tags).map(([tag, values]) => breakdown(run, id, tag, values)),
-        fold(`${id} settings`, "Settings", () =>
-          h("pre", JSON.stringify({ ...manifest, environments: { [id]: manifest.environments[id] } }, null, 2)),
-        ),
-      ),
-    );
-  return [notices(summary.warnings), Object.entries(summary.environments).map(card)];
+      "div.folds",
+      Object.entries(env.tags).map(([tag, values]) => breakdown(run, id, tag, values)),
+      fold(`${id} settings`, "Settings", settings),
+    ),
+  );
+}
+
+/** Several environments get a line each, so that the episodes stay in sight. A click opens one's card. */
+function runSummary(run, summary, manifest) {
+  const all = Object.entries(summary.environments);
+  const line = ([id, env]) => {
+    const [cause, amount] = Object.entries(env.failures).sort((one, other) => other[1] - one[1])[0] ?? [];
+    const notes = [
+      cause && `${cause} ${count(amount)}`,
+      Object.keys(env.departures).length > 0 && "departs from the protocol",
+      env.stand_in && "built-in data",
+    ];
+    const title = h("span.brief", h("b", envName(id)), estimate(env.success), h("small", notes.filter(Boolean).join(" · ")));
+    return fold(id, title, () => envCard(run, id, summary, manifest));
+  };
+  const warnings = notices(summary.warnings);
+  return [
+    warnings.length > 2 ? fold("warnings", h("b.warn", plural(warnings.length, "warning")), () => warnings) : warnings,
+    all.length > 1 ? h("section.card.briefs", all.map(line)) : envCard(run, all[0][0], summary, manifest),
+  ];
 }
 
 function filterForm(query, choices, csv) {
   const apply = (event) => {
     event.preventDefault();
     location.hash = address("run", { run: query.run, ...Object.fromEntries(new FormData(event.currentTarget)) });
+    // The keys then move through the episodes, and not through the filter's choices.
+    if (event.type === "submit" || event.target.name !== "q") document.activeElement?.blur();
   };
   const choose = (name, label, none, values, write = (value) => value) => {
     const all = [...new Set([...values, query[name] || values[0]])];
@@ -117,6 +151,7 @@ function filterForm(query, choices, csv) {
     h("input", set({ type: "search", name: "q", id: "search", value: query.q, placeholder, "aria-label": "text" })),
     filter("only", choices.only, 2, envName),
     filter("outcome", ["success", "failure", "error"], 1),
+    filter("cause", choices.cause, 1),
     filter("stop", choices.stop, 1),
     filter("tag", choices.tag, 1),
     choose("order", "order", "Oldest first", ["newest"], () => "Newest first"),
@@ -137,7 +172,7 @@ function episodeList(query, list, severalEnvs) {
     const task = [link(href, episode.task), h("span.dim", ` #${episode.sample}`), h("small.clipped", about)];
     return {
       href,
-      cells: [badge(episode.outcome), task, number(episode.score), number(episode.reward), episode.turns, episode.stop],
+      cells: [badge(episode.outcome), task, number(episode.score), number(episode.reward), episode.turns, episode.cause ?? episode.stop],
     };
   };
   const columns = {
@@ -146,7 +181,7 @@ function episodeList(query, list, severalEnvs) {
     Score: ".number.wide",
     Reward: ".number.wide",
     Turns: ".number",
-    Stop: ".wide",
+    "Cause or stop": ".wide",
   };
   const shown =
     list.total === list.all ? plural(list.all, "episode") : `${count(list.total)} of ${plural(list.all, "episode")}`;
@@ -157,12 +192,12 @@ function episodeList(query, list, severalEnvs) {
 }
 
 export async function runView(source, query) {
-  const [{ summary, progress, manifest, choices }, list] = await Promise.all([
+  const [{ summary, progress, manifest, choices, trainings }, list] = await Promise.all([
     source.ask("run", { run: query.run }),
     source.ask("episodes", query),
   ]);
   return {
-    trail: [[runName(query.run)]],
+    trail: trailTo(query.run, trainings),
     follows: true,
     place: query.run,
     parts: [

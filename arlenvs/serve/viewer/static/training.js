@@ -1,10 +1,12 @@
-// A training folder: a small chart for each metric, and the runs below it.
+// A training folder: its test before and after, a small chart for each metric, and the runs below it.
+import { address } from "./address.js";
 import { h, set, svg } from "./dom.js";
-import { count, number, plural, runName } from "./format.js";
-import { isBelow, runCards } from "./runs.js";
-import { empty, heading, notices } from "./widgets.js";
+import { count, envName, number, plural, runName } from "./format.js";
+import { isBelow, isSetAside, runCards, trainingTable } from "./runs.js";
+import { chips, empty, estimate, fold, heading, link, notices, table, trailTo } from "./widgets.js";
 
 const CHART = { width: 300, height: 110, margin: 5 };
+const FIRST_GROUPS = ["validation", "train"];
 
 function scaleOf(values, from, to) {
   const [least, most] = [Math.min(...values), Math.max(...values)];
@@ -56,10 +58,16 @@ function chart({ key, last, lines }, stages) {
   );
 }
 
+function isFlat({ lines }) {
+  const values = lines.flatMap((line) => line.points.map(([, value]) => value));
+  return values.length > 2 && values.every((value) => value === values[0]);
+}
+
 function curveGroups(curves) {
+  const flat = curves.filter(isFlat).map((curve) => [curve.key, curve.last]);
   const stages = [...new Set(curves.flatMap((curve) => curve.lines.map((line) => line.stage)))];
-  const groups = new Map();
-  for (const curve of curves) {
+  const groups = new Map(FIRST_GROUPS.map((group) => [group, []]));
+  for (const curve of curves.filter((each) => !isFlat(each))) {
     const group = curve.key.includes("/") ? curve.key.split("/")[0] : "other";
     groups.set(group, [...(groups.get(group) ?? []), chart(curve, stages)]);
   }
@@ -69,7 +77,8 @@ function curveGroups(curves) {
         "div.stages",
         stages.map((stage, n) => h(`span.stage.series${n % 3}`, stage || "no stage")),
       ),
-    [...groups].map(([group, charts]) => [h("h2.section", group), h("div.charts", charts)]),
+    [...groups].map(([group, charts]) => charts.length > 0 && [h("h2.section", group), h("div.charts", charts)]),
+    flat.length > 0 && [h("h2.section", "Unchanged throughout"), chips(Object.fromEntries(flat), number)],
   ];
 }
 
@@ -78,20 +87,48 @@ function trainingHeading(name, { step, episodes, stage, warnings }) {
   return [heading(runName(name), h("small", about.filter(Boolean).join(" · "))), notices(warnings)];
 }
 
-export async function trainingView(source, { run }) {
-  const [{ curves, ...latest }, { runs }] = await Promise.all([
-    source.ask("training", { run }),
-    source.ask("runs", { under: run }),
-  ]);
-  const below = runs.filter((other) => isBelow(other.name, run));
-  below.sort((one, other) => other.name.localeCompare(one.name, "en", { numeric: true }));
+/** The held-out success before and after, from the runs test/WHEN/HOW[/ENVIRONMENT]. */
+function testResults(tests, under) {
+  const rows = new Map();
+  for (const run of tests) {
+    const [, when, ...rest] = belowFolder(run.name, under).split("/");
+    for (const [id, env] of Object.entries(run.environments)) {
+      const label = `${envName(id)} · ${rest.join(" · ")}`;
+      rows.set(label, { ...rows.get(label), [when]: link(address("run", { run: run.name }), estimate(env.success)) });
+    }
+  }
+  const row = ([label, { before, after }]) => ({ cells: [label, before ?? "–", after ?? "–"] });
+  const columns = { "Test success": "", Before: "", After: "" };
+  return rows.size > 0 && h("section.card.flush", set({ id: "tests" }), table(columns, [...rows].map(row)));
+}
+
+function otherRuns(runs, under) {
+  const [superseded, current] = [true, false].map((is) => runs.filter((run) => isSetAside(belowFolder(run.name, under)) === is));
+  const title = `${plural(superseded.length, "superseded evaluation")}, from before it was resumed or extended`;
+  return [
+    current.length > 0 && [h("h2.section", "Runs"), runCards(current, under)],
+    superseded.length > 0 && fold("superseded", title, () => runCards(superseded, under)),
+  ];
+}
+
+const belowFolder = (name, folder) => (folder === "." ? name : name.slice(folder.length + 1));
+
+export async function trainingView(source, query) {
+  const { curves, trainings: above, folder: run, ...latest } = await source.ask("training", { run: query.run });
+  const { runs, trainings } = await source.ask("runs", { under: run });
+  const stages = trainings.filter((other) => isBelow(other.name, run) && !isSetAside(belowFolder(other.name, run)));
+  const own = runs.filter(({ name }) => isBelow(name, run) && !stages.some((stage) => isBelow(name, stage.name)));
+  own.sort((one, other) => other.name.localeCompare(one.name, "en", { numeric: true }));
+  const isTest = (other) => !other.problem && /^test\/(before|after)\//.test(belowFolder(other.name, run));
   return {
-    trail: [[runName(run)]],
+    trail: trailTo(query.run, above),
     follows: true,
     parts: [
-      [trainingHeading, run, latest],
+      [trainingHeading, query.run, latest],
+      [testResults, own.filter(isTest), run],
+      [trainingTable, stages, "Earlier stage"],
       curves.length ? [curveGroups, curves] : [empty, "No step has finished yet."],
-      [(found) => found.length > 0 && [h("h2.section", "Runs"), runCards(found)], below],
+      [otherRuns, own.filter((other) => !isTest(other)), run],
     ],
   };
 }

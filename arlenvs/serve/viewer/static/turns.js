@@ -60,14 +60,16 @@ function replied(turn) {
 export function turnCard(episode, index, href, ...flags) {
   const turn = episode.turns[index];
   const { usage } = turn.reply;
+  const isFatal = index === episode.fatal_turn;
   const isAgents = Boolean(episode.agent); // its model's calls have cards of their own
   const about = [turn.player, !isAgents && duration(turn.policy_seconds), usage && `${count(usage.completion_tokens)} tokens`];
   return h(
-    "article.card.turn",
+    isFatal ? "article.card.turn.fatal" : "article.card.turn",
     set({ "data-turn": index + 1 }),
     h(
       "header",
       h("h2", link(href, `Turn ${index + 1}`)),
+      isFatal && badge("fatal: no win after this turn", "bad"),
       turnFlags(turn),
       flags,
       h("small", about.filter(Boolean).join(" · ")),
@@ -96,8 +98,8 @@ export function endCard(episode) {
   );
 }
 
-export function outcomeCard(episode, title) {
-  const { row, branch } = episode;
+export function outcomeCard(episode, title, toTurn) {
+  const { row, branch, fatal_turn: fatal, wasted_turns: wasted } = episode;
   const part = ({ name, role, total }) =>
     stat(name, total === null ? "missing" : number(total), h("small", ROLES[role]));
   return h(
@@ -107,8 +109,10 @@ export function outcomeCard(episode, title) {
     h(
       "div.stats",
       stat("result", badge(row.outcome), h("small", row.stop)),
+      row.cause && stat("cause", row.cause),
+      fatal !== null && stat("fatal turn", link(toTurn(fatal), fatal + 1)),
       stat("score", number(row.score)),
-      stat("turns", row.turns),
+      stat("turns", row.turns, wasted !== null && h("small", `${count(wasted)} wasted`)),
       stat("reward", number(row.reward), h("small", "environment")),
       episode.rewards.map(part),
       episode.rewards.length > 0 && stat("return", episode.return === null ? "missing" : number(episode.return)),
@@ -116,6 +120,6 @@ export function outcomeCard(episode, title) {
     chips(row.tags),
     chips(episode.info.metrics ?? {}, number),
     branch && h("p.dim", `A branch: it leaves the recorded sample ${branch.sample} at turn ${branch.turn + 1}.`),
-    notices(episode.error ? [episode.error] : []),
+    notices([episode.error, episode.no_pictures].filter(Boolean)),
   );
 }

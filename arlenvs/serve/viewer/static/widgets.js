@@ -1,7 +1,7 @@
 // The pieces that several views share.
 import { address } from "./address.js";
 import { h, set } from "./dom.js";
-import { count, percent } from "./format.js";
+import { count, percent, runName } from "./format.js";
 
 const TONES = new Map([
   ["success", "good"],
@@ -12,7 +12,8 @@ const TONES = new Map([
   ["incomplete", "warn"],
   ["running", "live"],
 ]);
-const STAGES = ["queued", "running", "finished", "failed"];
+// An episode that failed its task is finished. These ended in an error, and have no score.
+const STAGES = { queued: "queued", running: "running", finished: "finished", failed: "with errors" };
 
 export const PAGE_ROWS = 50;
 
@@ -50,8 +51,8 @@ export function progressBar(progress) {
 }
 
 export function progressCounts(progress) {
-  const one = (stage) => h(`span.stage.${stage}`, h("b", count(progress[stage])), ` ${stage}`);
-  return h("div.stages", STAGES.map(one));
+  const one = ([stage, words]) => h(`span.stage.${stage}`, h("b", count(progress[stage])), ` ${words}`);
+  return h("div.stages", Object.entries(STAGES).map(one));
 }
 
 /** `columns` maps a heading to its classes. A row with an address opens it wherever it is clicked. */
@@ -100,3 +101,10 @@ export const placeText = ({ place, total }) =>
 
 /** The page of a list on which this place is. */
 export const pageOf = (place) => (place >= PAGE_ROWS ? Math.floor(place / PAGE_ROWS) + 1 : null);
+
+/** The steps of a trail down to a folder: each training that holds it, and then its own name within the last. */
+export function trailTo(name, trainings = [], href = null) {
+  const names = [...trainings, name];
+  const within = (own, at) => (at && names[at - 1] !== "." ? own.slice(names[at - 1].length + 1) : runName(own));
+  return names.map((own, at) => [within(own, at), at < trainings.length ? address("training", { run: own }) : href]);
+}
