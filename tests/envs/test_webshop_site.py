@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import arlenvs
 
@@ -61,6 +61,52 @@ def test_a_person_shops_and_sees_the_score_and_product_text_stays_text(site, chr
         assert httpx.get(f"{page.url}/info").json()["success"]
 
 
+@pytest.fixture
+def tabs(site, chromium):
+    """Two tabs of one visit, on the results of a search."""
+    with sync_playwright() as playwright:
+        context = playwright.chromium.launch(executable_path=chromium).new_context(
+            viewport={"width": 800, "height": 300}
+        )
+        first, second = context.new_page(), context.new_page()
+        first.goto(f"{site}task/0")
+        first.get_by_role("textbox").fill("enamel mug")
+        first.keyboard.press("Enter")
+        expect(first.locator(".results")).to_be_visible()
+        second.goto(first.url)
+        yield first, second
+
+
+def test_a_form_from_an_earlier_turn_costs_nothing_and_shows_the_present_page(tabs):
+    first, second = tabs
+    first.locator(".title").first.dblclick()
+    expect(first.locator("h1")).to_contain_text("Mug")
+    second.reload()
+    second.get_by_role("button", name="Back to Search").click()
+    expect(second.locator("h1")).to_have_text("Find a product")
+    first.get_by_role("button", name="Buy Now").click()
+    expect(first.get_by_role("status")).to_contain_text("did nothing and used no turn")
+    expect(first.locator("h1")).to_have_text("Find a product")
+    assert httpx.get(f"{first.url}/info").json()["turn"] == 3
+
+
+def test_a_picked_option_is_pressed_and_stays_in_view_and_back_is_explained(tabs):
+    page, _ = tabs
+    page.get_by_role("button", name="EX00000001").click()
+    page.get_by_role("button", name="blue", exact=True, pressed=False).click()
+    expect(page.get_by_role("button", name="blue", exact=True, pressed=True)).to_be_in_viewport()
+    assert page.evaluate("scrollY") > 0
+    expect(page.get_by_role("status")).to_have_count(0)
+    page.go_back()
+    expect(page.get_by_role("status")).to_contain_text("Back cannot undo a turn")
+
+
+def test_errors_keep_their_form_and_name_no_folder(site, nasty_shop):
+    assert "expired" in httpx.get(f"{site}visit/none/info").json()["detail"]
+    page = httpx.get(f"{site}task/99").text
+    assert ("no such task" in page, nasty_shop.parent.name in page) == (True, False)
+
+
 def test_visits_are_apart_and_end_at_the_turn_limit(site):
     one, other = (httpx.get(f"{site}task/0", follow_redirects=True).url for _ in range(2))
     pages = [httpx.post(one, data={"click": "nothing"}, follow_redirects=True).text for _ in range(16)]
@@ -102,6 +148,8 @@ def test_a_token_goes_in_a_header_or_the_path(nasty_shop):
         url = shown.removesuffix("$ARLENVS_TOKEN/")
         assert [httpx.get(url + path).status_code for path in ("", "wrong-token/")] == [401, 401]
         assert httpx.get(url, headers={"authorization": "Bearer open-sesame"}).status_code == 200
+        assert httpx.get(f"{url}open-sesame/", headers={"authorization": "Bearer open-sesame"}).status_code == 200
+        assert "in place of $ARLENVS_TOKEN" in httpx.get(shown).text
         visit = httpx.get(f"{url}open-sesame/task/0", follow_redirects=True)
         assert (visit.status_code, visit.url.path.startswith("/open-sesame/visit/")) == (200, True)
 

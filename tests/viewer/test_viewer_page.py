@@ -147,13 +147,13 @@ def test_a_run_in_progress_updates_without_disturbing_the_page(page, site, runs,
         playing = pool.submit(play, runs / "live", Slow(), tasks=7, concurrency=2)
         try:
             page.get_by_role("link", name="live", exact=True).click()
-            expect(page.locator(".stage")).to_have_text(["3 queued", "2 running", "1 finished", "1 failed"])
+            expect(page.locator(".stage")).to_have_text(["3 queued", "2 running", "1 finished", "1 with errors"])
             page.get_by_text("Settings").click()
             page.get_by_role("searchbox").fill("half a thou")
         finally:
             go.set()
         playing.result()
-    expect(page.locator(".stage")).to_have_text(["0 queued", "0 running", "6 finished", "1 failed"])
+    expect(page.locator(".stage")).to_have_text(["0 queued", "0 running", "6 finished", "1 with errors"])
     expect(page.locator("#episodes tbody tr")).to_have_count(7)
     expect(page.locator("details[open]")).to_contain_text("fingerprint")
     expect(page.get_by_role("searchbox")).to_have_value("half a thou")
@@ -185,9 +185,9 @@ def test_a_training_folder_shows_its_curves_live_and_its_runs(page, site, runs):
     expect(page.locator("figcaption")).to_have_text(["policy0.5"])
     with path.open("a") as file:
         file.write('oops\n{"format":1,"step":3,"validation/success":0.75,"warnings":["<b>No</b> signal."]}\n')
-    expect(page.locator("figcaption")).to_have_text(["policy0.5", "success0.75"])
+    expect(page.locator("figcaption")).to_have_text(["success0.75", "policy0.5"])
     expect(page.locator(".notice")).to_contain_text(["Step 3: <b>No</b> signal.", "metrics.jsonl, line 3"])
-    expect(page.locator("h2.section")).to_have_text(["loss", "validation", "Runs"])
+    expect(page.locator("h2.section")).to_have_text(["validation", "loss", "Runs"])
 
 
 def test_it_works_under_a_token_in_the_path(page, viewing, runs):
