@@ -131,6 +131,8 @@ def _changes(was: Any, now: Any, key: str) -> Iterator[str]:
     if isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
         was = dict(enumerate(was))
         now = dict(enumerate(now))
+    if isinstance(was, dict) and isinstance(now, dict) and was.keys() - now.keys() == {"services"}:
+        raise BackendError(f"The retriever of {key[1:]} does not answer, so it cannot be checked. Start it again.")
     if isinstance(was, dict) and isinstance(now, dict) and was.keys() <= now.keys():
         for name in was:
             yield from _changes(was[name], now[name], f"{key}.{name}")

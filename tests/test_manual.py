@@ -13,7 +13,10 @@ from support import ROOT, cli, python_of, serving
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "data/README.md"]
 SERVER = "http://127.0.0.1:8000"
-COMMAND = r"(?:^|\| `)arlenvs ((?:eval|play|list|collect|export|branch|tasks|replay|score|check) [^`\n#]*)"
+COMMAND = (
+    r"(?:^|\| `)arlenvs ((?:eval|play|list|collect|export|branch|tasks|replay|score|check|report|diagnose) [^`\n#]*)"
+)
+NEEDS_MORE = r"--model|official|PATH|URL|ENV|runs/a\b"  # a model plays runs/a
 
 
 def programs():
@@ -26,7 +29,7 @@ def programs():
 def sessions():
     for page in PAGES:
         commands = re.findall(COMMAND, page.read_text(), re.MULTILINE)
-        if runnable := [command for command in commands if not re.search("--model|official|PATH|URL|ENV", command)]:
+        if runnable := [command for command in commands if not re.search(NEEDS_MORE, command)]:
             yield pytest.param(
                 runnable, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * (page != ROOT / "README.md")
             )

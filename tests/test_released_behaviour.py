@@ -36,6 +36,7 @@ TINY_MODEL = ROOT / "tests/fixtures/training-format-1/start"
 UNSTABLE_KEYS = {"created", "versions", "policy_seconds", "env_seconds"}
 ADDED_KEYS = {"reader", "grader", "earlier_graders", "graders", "reading", "extra", "reasoning_content"}
 ADDED_KEYS |= {"opening_entropy", "ppo", "arpo", "aepo", "rlanything", "autotool"}
+ADDED_KEYS |= {"was_evaluated", "services", "failures", "dead_end"}
 CORRECTED = re.compile(r"SERVER/\S+ (?=answered)")  # an error no longer holds the address
 PNG_URL = "data:image/png;base64,"
 LOOPBACK = re.compile(r"http://127\.0\.0\.1:\d+")

@@ -352,7 +352,7 @@ def test_every_catalogue_set_keeps_its_format_1_folder(cache):
     assert [row["name"] for row in listed if row["cached"]] == ["math-500"]
 
 
-@pytest.mark.parametrize("name", ["dense-flat", "dense-compressed", "hybrid-hnsw"])
+@pytest.mark.parametrize("name", ["dense-flat", "dense-compressed", "hybrid-hnsw", "dense-reranked"])
 def test_a_format_1_index_of_vectors_opens_with_its_moved_encoder(name):
     folder = FIXTURES / "dense-index-format-1"
     found = open_retriever(folder / name, encoder=str(folder / "encoder")).search("ferry slate islands", 4)
@@ -423,3 +423,11 @@ def test_a_format_1_snapshot_of_tools_goes_on_to_its_win(stored):
     env = gym.make(stored["snapshot"]["env"], data="builtin", split="all").unwrapped
     env.restore(stored["snapshot"])
     assert wins(env, stored["rest"])
+
+
+def test_a_format_1_diagnosis_and_its_answers_are_read(enter, dead_url):
+    enter("diagnosed-run-format-1")
+    episodes = arlenvs.Run(".").frame().sort_values("task_id")
+    assert episodes[["cause", "fatal_turn", "wasted_turns"]].values.tolist() == read_json("found.json")
+    asked = arlenvs.diagnose(".", model=arlenvs.Endpoint("judge", dead_url, retries=0))["answers"]
+    assert [(group["name"], group["count"]) for group in asked["groups"]] == [("it wandered", 2)]

@@ -29,7 +29,8 @@ def cause_of(record: Mapping[str, Any]) -> str | None:
 
     def decided(marks: Sequence[bool]) -> bool:
         """Whether it befell half of the turns, or the one that ended the episode. A single slip decides nothing."""
-        return any(marks) and (2 * sum(marks) >= len(marks) or (marks[-1] and stop != "max_turns"))
+        is_usual = all(marks) or sum(marks) >= max(len(marks) / 2, 2)
+        return any(marks) and (is_usual or (marks[-1] and stop != "max_turns"))
 
     calls = record.get("model_calls", ()) if record.get("agent") else turns
     if decided([(call.get("reply") or {}).get("finish_reason") == "length" for call in calls]):

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from arlenvs.core.types import Episode, Reply, replies_by_turn
+from arlenvs.core.types import Episode, Reply, Turn, replies_by_turn
 from arlenvs.errors import MissingExtraError
 
 Row = dict[str, Any]
+
+# It gives its columns to a frame with no rows.
+BLANK = Episode("", "", 0, True, 1.0, "done", [Turn("", [], Reply(), "", True, True, 0.0, "")])
 
 _CATEGORIES = ("env", "stop_reason", "cause", "player", "finish_reason")
 _WHOLE_NUMBERS = ("fatal_turn", "wasted_turns", "prompt_tokens", "completion_tokens")  # any of which may be missing

@@ -5,6 +5,7 @@ import string
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from arlenvs._support.settings import changes
 from arlenvs.errors import OptionError, unknown
 
 Json = Mapping[str, Any]
@@ -32,6 +33,7 @@ class Entry(NamedTuple):
     name: str
     summary: Json
     identities: Mapping[str, Json]  # of each environment
+    is_branched: bool = False
 
 
 class Cell(NamedTuple):
@@ -145,10 +147,14 @@ def _notes(entry: Entry, env_id: str, entries: Sequence[Entry]) -> Iterator[str]
         yield "Built-in data, not the benchmark."
     if env["finished"] < env["planned"]:
         yield "The run is incomplete."
+    if env["solved_tasks"] is not None:
+        yield "Each task was tried until it was won, so this is not the policy's rate."
+    if entry.is_branched:
+        yield "These episodes go on from the states of another run."
     ours, theirs = entry.identities[env_id], first.identities[env_id]
-    differing = [key for key in ours if key in theirs and ours[key] != theirs[key]]
-    words = [_TASKS.get(key, key) for key in differing if not key.startswith(_OWN_TO_A_RUN)]
+    words = [_TASKS.get(key, key) for key in changes(ours, theirs) if not key.startswith(_OWN_TO_A_RUN)]
     words += ["protocol"] * (entry.summary["protocol"] != first.summary["protocol"])
+    words += ["grader"] * bool(base["graders"] and env["graders"].keys() != base["graders"].keys())
     words += ["task count"] * (env["tasks"] != base["tasks"])
     if words:
         yield f"It does not compare with {first.name}: they differ in {', '.join(dict.fromkeys(words))}."

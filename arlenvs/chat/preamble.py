@@ -1,7 +1,9 @@
 """What a prompt study puts before a task's own messages: a system prompt, and examples."""
 
 import heapq
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core.prompt import Prompt, View
 from arlenvs.core.tags import split_reasoning
 from arlenvs.core.types import Advice, Episode, Message
-from arlenvs.datasets.files import existing, read_text, stamp
+from arlenvs.datasets.files import existing, open_files, read_text, stamp
 from arlenvs.datasets.tables import Row, read_rows
 from arlenvs.errors import DataError
 
@@ -25,8 +27,12 @@ _CALL_IDS_APART = 10_000  # some providers refuse a conversation in which a call
 
 class _Example(NamedTuple):
     messages: list[Message]
-    task_id: str | None = None
-    opening: tuple[str, str] | None = None  # its instruction and first observation
+    task_id: str | None = None  # None where it is no episode's
+    text: str = ""  # that holds its task's instruction and first observation
+
+    def is_of(self, task_id: str, opening: tuple[str, str]) -> bool:
+        """Another split or file may hold the same task under another id."""
+        return self.task_id is not None and (self.task_id == task_id or all(part in self.text for part in opening))
 
 
 class Preamble:
@@ -45,7 +51,7 @@ class Preamble:
             wins = _wins(path.resolve(), env_id, options.shots, stamp(path))
             self._examples = [_shown(episode, prompt, number) for number, episode in enumerate(wins, 1)]
         else:
-            self._examples = [_Example(_read_messages(path))]
+            self._examples = _read_examples(path, env_id, options.shots)
 
     def content(self) -> list[Any]:
         """All that it can show, for a fingerprint. It is empty where neither option is set."""
@@ -56,8 +62,7 @@ class Preamble:
         """A prompt's `messages`, after the system prompt and the examples of other tasks than this one."""
         if not (self._system or self._examples):
             return tuple(messages)
-        # Another split or file may hold the same task under another id.
-        others = [each for each in self._examples if each.task_id != task_id and each.opening != opening]
+        others = [example for example in self._examples if not example.is_of(task_id, opening)]
         listed = [*(message for example in others[: self._shots] for message in example.messages), *messages]
         # Many chat templates take one system message, and only at the start.
         texts = [self._system, *(message["content"] for message in listed if message["role"] == "system")]
@@ -66,15 +71,22 @@ class Preamble:
         return (*([{"role": "system", "content": system}] if system else []), *rest)
 
 
-def _read_messages(path: Path) -> list[Message]:
+def _read_examples(path: Path, env_id: str, shots: int) -> list[_Example]:
+    """All of a file's messages as one example. Of an export, the last row of each of its first tasks, with a spare."""
     messages: list[Message] = []
+    exported: dict[str, list[Message]] = {}
     for row in read_rows(path, ("role", "content")):
-        messages += (_checked(message, row) for message in _messages_in(row.values))
+        own, task_id = [_checked(message, row) for message in _messages_in(row.values)], row.values.get("task_id")
+        if task_id is None or "role" in row.values:
+            messages += own
+        elif row.values.get("env", env_id) == env_id and (str(task_id) in exported or len(exported) <= shots):
+            exported[str(task_id)] = own
         if len(messages) > _MOST_MESSAGES:
             raise DataError(f"{path} has over {_MOST_MESSAGES:,} messages, and every prompt would hold them all.")
-    if not messages:
-        raise DataError(f"{path} holds no messages.")
-    return messages
+    if bool(messages) == bool(exported):
+        raise DataError(f"{path} must hold either messages, or the rows of an export of {env_id}.")
+    examples = [_Example(own, task, "\n".join(each["content"] for each in own)) for task, own in exported.items()]
+    return examples or [_Example(messages)]
 
 
 def _messages_in(row: dict[str, Any]) -> list[Any]:
@@ -99,8 +111,11 @@ def _wins(folder: Path, env_id: str, shots: int, _stamp: object) -> list[Episode
         raise DataError(f"{folder} is not a run folder. Examples come from a run, or from a file of messages.")
 
     def won() -> Iterator[dict[str, Any]]:
-        rows = (row.values for log in logs for row in read_rows(log))
-        return (row for row in rows if row.get("env") == env_id and row.get("success") and row.get("turns"))
+        for line in (line for log in logs for file in open_files(log) for line in file.stream):
+            with suppress(ValueError, LookupError, TypeError):  # a killed run's last line may be torn
+                record = json.loads(line)
+                if record["env"] == env_id and record["success"] and record["turns"]:
+                    yield record
 
     def rank(record: dict[str, Any]) -> tuple[int, int]:
         return len(record["turns"]), record["sample"]
@@ -134,4 +149,4 @@ def _shown(episode: Episode, prompt: Prompt, number: int) -> _Example:
         messages += turn_messages(reply, text=reply.text, answer=answer, turn=played, results=outputs)
     if messages[-1]["role"] == "user":  # the next task is the user's next message
         messages.pop()
-    return _Example(messages, episode.task_id, (instruction, first))
+    return _Example(messages, episode.task_id, f"{instruction}\n{first}")

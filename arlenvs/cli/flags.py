@@ -52,6 +52,8 @@ def env_options(items: list[str] | None, data: list[str] | None, split: str | No
     """The options of a command's one environment."""
     if len(set(data or ())) > 1:
         raise OptionError("--data is given more than once, and this command has one environment.")
+    if _data_options(data).keys() - {"data"}:
+        raise OptionError("This command has one environment, so write --data PATH, without ENV=.")
     return settings("-o", items) | given(data=data[0] if data else None, split=split)
 
 
@@ -103,13 +105,16 @@ class TaskFlags:
         tags: dict[str, list[str]] = {}
         for tag, value in key_value_pairs("--where", self.where):
             tags.setdefault(tag, []).append(value)
+        options, data = settings("-o", self.option), _data_options(self.data)
+        if twice := {key.lower() for key in options if "." in key} & data.keys():
+            raise OptionError(f"{twice.pop()} is given twice, with --data and with -o.")
         return {
             "split": self.split,
             "tasks": self.tasks,
             "task_file": self.task_file,
             "samples": self.samples,
             "protocol": self.protocol,
-            "options": settings("-o", self.option) | _data_options(self.data),
+            "options": options | data,
             "chat": settings("-c", self.chat),
             "where": tags,
             "rewards": self.reward,

@@ -37,9 +37,9 @@ def report(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Sum up runs in a table. Given several, it also shows how each differs from the first, task by task."""
-    from arlenvs.analysis.table import Entry, make_table
+    from arlenvs.analysis.table import make_table
     from arlenvs.analysis.table_text import FORMATS
-    from arlenvs.cli.summary import show_difference, show_results, show_summary, show_way_on
+    from arlenvs.cli.summary import show_difference, show_results, show_summary, show_way_on, table_entry
 
     if format is not None and format.lower() not in FORMATS:
         raise OptionError(unknown("format", format, FORMATS))
@@ -47,14 +47,7 @@ def report(
         raise OptionError("Give either --format or --json.")
     first, *others = runs = [arlenvs.Run(folder) for folder in folders]
     summaries = [{"run": str(run.path)} | run.summary() for run in runs]
-    entries = [
-        Entry(
-            name,
-            summary,
-            {env_id: each.identity() | each.services for env_id, each in run.manifest.environments.items()},
-        )
-        for run, summary, name in zip(runs, summaries, _short_names(folders), strict=True)
-    ]
+    entries = list(map(table_entry, runs, summaries, _short_names(folders)))
     table = make_table(entries, metric=metric.lower(), by=by, prices=dict(map(_price, price or ())))
     if price and (unpriced := [row.name for row in table.rows if row.cost is None]):
         say(f"Warning: there is no price, or there are no token counts, for {', '.join(unpriced)}.", "yellow")
@@ -137,7 +130,9 @@ def _show_diagnosis(result: Json) -> None:
     for env_id, env in result["environments"].items():
         show(f"{env_id}: {sum(env['failures'].values()):,} of {env['finished']:,} episodes failed", "bold")
         rows = [("failures", counts_text(env["failures"]))] if env["failures"] else []
-        if "fatal_turns" not in env:
+        if "problem" in env:
+            rows.append(("not played again", env["problem"]))
+        elif "fatal_turns" not in env:
             rows += [("solver", "none here, so no turn is judged")] * bool(env["finished"])
         elif env["judged_turns"]:
             wasted, judged = env["wasted_turns"], env["judged_turns"]

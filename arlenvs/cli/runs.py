@@ -111,7 +111,7 @@ def score(
     if not (reward or drop):
         raise OptionError("Give a reward, such as --reward outcome, or --drop NAME.")
     scored = arlenvs.score(run, reward, drop=drop or (), options=rebuild_options(env, option), **how.arguments())
-    _show({"run": str(run)} | scored.summary(), as_json)
+    _show(scored, {"run": str(run)} | scored.summary(), as_json)
 
 
 @contextmanager
@@ -134,7 +134,7 @@ def _report(run: "arlenvs.Run", out: Path | None, as_json: bool) -> dict[str, An
     from arlenvs.rollout.executor import without_traceback
 
     summary = {"run": str(run.path)} | run.summary()
-    _show(summary, as_json)
+    _show(run, summary, as_json)
     if summary["errors"]:
         (last,) = deque(run.errors(), maxlen=1)
         say(
@@ -146,10 +146,13 @@ def _report(run: "arlenvs.Run", out: Path | None, as_json: bool) -> dict[str, An
     return summary
 
 
-def _show(summary: dict[str, Any], as_json: bool) -> None:
+def _show(run: "arlenvs.Run", summary: dict[str, Any], as_json: bool) -> None:
     from arlenvs.cli.summary import show_run
 
-    (show_json if as_json else show_run)(summary)
+    if as_json:
+        show_json(summary)
+    else:
+        show_run(run, summary)
 
 
 def _how_to_resume(folder: Path, out: Path | None) -> str:

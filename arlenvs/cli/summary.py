@@ -7,6 +7,7 @@ from typing import Any
 from arlenvs.analysis.table import Entry, Table, make_table, tag_values
 from arlenvs.analysis.table_text import percents, spending, spending_headings
 from arlenvs.cli.output import fitted_width, show, show_fitted_table, show_wrapped
+from arlenvs.runs.run import Run
 
 Json = Mapping[str, Any]
 
@@ -18,10 +19,15 @@ _SHORT_METRICS = 6
 _SHORT_SETTING = 60
 
 
-def show_run(summary: Json) -> None:
+def table_entry(run: Run, summary: Json, name: str) -> Entry:
+    """A run as a table takes it."""
+    identities = {env_id: each.identity() | each.services for env_id, each in run.manifest.environments.items()}
+    return Entry(name, summary, identities, is_branched=bool(run.manifest.branched_from))
+
+
+def show_run(run: Run, summary: Json) -> None:
     """What a command prints of the run that it has just played or scored."""
-    entry = Entry(summary["run"], summary, {env_id: {} for env_id in summary["environments"]})
-    show_results(make_table([entry]))
+    show_results(make_table([table_entry(run, summary, summary["run"])]))
     show()
     show_summary(summary, is_full=False)
     show_way_on([summary])

@@ -8,6 +8,7 @@ from typing import Any
 from arlenvs._support.threads import in_thread
 from arlenvs.chat.chat import Chat
 from arlenvs.core.env import Env
+from arlenvs.core.prompt import Prompt
 from arlenvs.core.types import Advice, Message, Reply
 from arlenvs.errors import OptionError
 from arlenvs.policies.base import Player, Policy
@@ -61,7 +62,9 @@ class Random(Policy):
 
         async def play(messages: list[Message]) -> Reply:
             info = chat.unwrapped.info
-            command = chat.prompt._random_command(info, rng)
+            # A run of the first release goes on as it began, with letters where no command is listed.
+            kind = Prompt if chat.prompt.style.wording == "classic" else type(chat.prompt)
+            command = kind._random_command(chat.prompt, info, rng)
             return chat.prompt.write(Advice(command, "I pick at random."), info["turn"])
 
         return play

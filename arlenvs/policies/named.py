@@ -30,7 +30,7 @@ def as_policy(policy: Any, name: str | None = None) -> Policy:
         if ":" in policy:
             return as_policy(load_object(policy), policy)
         if policy.lower() not in _BUILT_IN:
-            raise OptionError(unknown("policy", policy, [*_BUILT_IN, "module:callable"]))
+            raise OptionError(unknown("policy", policy, [*_BUILT_IN, "module:callable", "file.py:callable"]))
         return _BUILT_IN[policy.lower()]()
     if isinstance(policy, type):
         policy = policy()

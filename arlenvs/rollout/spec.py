@@ -54,7 +54,12 @@ class EnvSource:
         elif ":" in name:
             module, _, rest = name.partition(":")
             found = getattr(load_module(module), rest, None)
-            return cls.find(found if isinstance(found, type) else rest)
+            try:
+                return cls.find(found if isinstance(found, type) else rest)
+            except OptionError as error:
+                raise OptionError(f"{module} has no such class, and registers no such id. {error}") from None
+        elif name.endswith(".py"):
+            raise OptionError(f"Name the class or the id too, as in {name}:Name.")
         else:
             env_id = registry.resolve(name)
         return cls(env_id, gym.registry[env_id])

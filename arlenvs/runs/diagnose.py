@@ -1,25 +1,28 @@
 """From a run to why it failed: its episodes are played again under the solver's eye."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate, islice, pairwise
+from contextlib import closing
+from functools import partial
+from itertools import accumulate, chain, islice, pairwise
 from math import inf
 from pathlib import Path
 from typing import Any
 
-from arlenvs._support.files import atomic_write, dumps, locked, write_json, writing_to
+from arlenvs._support.files import dumps, locked, write_bytes, write_json, writing_to
 from arlenvs._support.progress import progress_bar
 from arlenvs._support.settings import check_counts
 from arlenvs.core.env import Env
 from arlenvs.core.types import Episode, Message
-from arlenvs.errors import DataError, OptionError
+from arlenvs.errors import BackendError, DataError, OptionError
 from arlenvs.policies.endpoint import Endpoint
 from arlenvs.rewards.shaping import states
 from arlenvs.runs.findings import DIAGNOSIS, FORMAT, Finding
 from arlenvs.runs.questions import ask_of_episodes
-from arlenvs.runs.rebuild import recorded_specs
+from arlenvs.runs.rebuild import own_options, recorded_spec
 from arlenvs.runs.run import Run, as_run
+from arlenvs.runs.storage import read_lines
 
 _THREADS = 16
 _EPISODES_AT_ONCE = 256
@@ -49,43 +52,54 @@ def diagnose(
 
     Returns:
         `environments`, which gives for each its `failures` by cause and, where it has a solver, `wasted_turns`,
-        `fatal_turns` and some `examples`. Turns are counted from 0. With a model, `answers` has its groups.
+        `fatal_turns` and some `examples`. Turns are counted from 0. One whose data or service is gone has a
+        `problem` in their place. With a model, `answers` has its groups.
 
     Raises:
         OptionError: There is a question, but no model.
         DataError: The folder cannot be read or written, or an episode does not play as it is recorded.
-        BackendError: The model or a service failed. The same call goes on after the last answer.
+        BackendError: The model failed. The same call goes on after the last answer.
     """
     check_counts(limit=limit, concurrency=concurrency)
     if question is not None and model is None:
         raise OptionError("A question needs a model to answer it. Give --model.")
     run = as_run(run)
-    found: defaultdict[str, _Totals] = defaultdict(_Totals)
     with writing_to(run.path), locked(run.path):
-        with atomic_write(run.path / DIAGNOSIS) as draft, draft.open("w") as file:
-            for episode, finding in _examined(run, options):
-                found[episode.env].add(episode, finding)
-                which = {"env": episode.env, "task_id": episode.task_id, "sample": episode.sample}
-                file.write(f"{dumps({'format': FORMAT, **which, **finding._asdict()})}\n")
+        found = {env_id: _examine(run, env_id, own) for env_id, own in own_options(run, options).items()}
+        # What an earlier try found stays, where this one could not play.
+        skipped = {env_id for env_id, own in found.items() if own.problem}
+        earlier = (line for _, line in read_lines(run.path / DIAGNOSIS, lambda place: None))
+        kept = [dumps(line) for line in earlier if isinstance(line, dict) and line.get("env") in skipped]
+        lines = chain(kept, *(own.lines for own in found.values()))
+        write_bytes(run.path / DIAGNOSIS, "".join(f"{line}\n" for line in lines).encode())
         write_json(run.path / "summary.json", summary := run.summary())
         environments = {
-            env_id: {"finished": env["finished"], "failures": env["failures"]}
-            | (found[env_id].to_json() if env_id in found else {})
+            env_id: {"finished": env["finished"], "failures": env["failures"]} | found[env_id].to_json()
             for env_id, env in summary["environments"].items()
         }
         answers = ask_of_episodes(run, model, question, limit=limit, concurrency=concurrency) if model else None
     return {"run": str(run.path), "environments": environments, "answers": answers}
 
 
-def _examined(run: Run, options: Mapping[str, Any] | None) -> Iterator[tuple[Episode, Finding]]:
-    """Each episode of an environment that has a solver. Threads help only one that waits."""
-    with recorded_specs(run, options) as specs, progress_bar("asking the solver", counts=True) as progress:
-        envs = {env_id: spec.env for env_id, spec in specs.items() if spec.env.has("distance")}
-        episodes, done = (episode for episode in run.episodes() if episode.env in envs), 0
-        with ThreadPoolExecutor(_THREADS if any(env.blocks for env in envs.values()) else 1) as pool:
+def _examine(run: Run, env_id: str, options: Mapping[str, Any]) -> "_Totals":
+    """One whose data or service is gone must not cost the findings of the others."""
+    totals = _Totals()
+    try:
+        spec = recorded_spec(run, env_id, options)
+    except (DataError, BackendError) as error:
+        return _Totals(problem=str(error))
+    episodes = (episode for episode in run.episodes() if episode.env == env_id and spec.env.has("distance"))
+    # Threads help only an environment that waits.
+    pool = ThreadPoolExecutor(_THREADS if spec.env.blocks else 1)
+    with closing(spec), pool, progress_bar(f"asking the solver of {env_id}", counts=True) as progress:
+        try:
             while batch := list(islice(episodes, _EPISODES_AT_ONCE)):
-                yield from zip(batch, pool.map(lambda each: _finding(envs[each.env], each), batch), strict=True)
-                progress(done := done + len(batch), None)
+                for episode, finding in zip(batch, pool.map(partial(_finding, spec.env), batch), strict=True):
+                    totals.add(episode, finding)
+                progress(len(totals.lines), None)
+        except BackendError as error:
+            return _Totals(problem=str(error))
+    return totals
 
 
 def _finding(env: Env[Any], episode: Episode) -> Finding:
@@ -123,12 +137,16 @@ def _wasted(distances: Sequence[float | None]) -> int | None:
 class _Totals:
     """The findings of one environment."""
 
-    def __init__(self) -> None:
+    def __init__(self, problem: str | None = None) -> None:
+        self.problem = problem  # why it could not be played again
+        self.lines: list[str] = []  # as they are stored
         self._turns = self._wasted = self._without_fatal = 0
         self._fatal: Counter[int] = Counter()
         self._examples: list[dict[str, Any]] = []
 
     def add(self, episode: Episode, finding: Finding) -> None:
+        which = {"task_id": episode.task_id, "sample": episode.sample}
+        self.lines.append(dumps({"format": FORMAT, "env": episode.env, **which, **finding._asdict()}))
         if finding.wasted_turns is not None:
             self._turns += len(episode.turns)
             self._wasted += finding.wasted_turns
@@ -137,10 +155,11 @@ class _Totals:
             return
         self._fatal[turn] += 1
         if len(self._examples) < _EXAMPLES:
-            which = {"task_id": episode.task_id, "sample": episode.sample}
             self._examples.append(which | {"turn": turn, "command": episode.turns[turn].command})
 
     def to_json(self) -> dict[str, Any]:
+        if not self.lines:
+            return {"problem": self.problem} if self.problem else {}
         return {
             "judged_turns": self._turns,
             "wasted_turns": self._wasted,

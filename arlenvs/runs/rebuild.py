@@ -18,9 +18,14 @@ from arlenvs.runs.run import Run
 @contextmanager
 def recorded_specs(run: Run, options: Mapping[str, Any] | None = None, **more: Any) -> Iterator[dict[str, EnvSpec]]:
     """`recorded_spec` for each of the run's environments, by id. They are closed afterwards."""
-    own = options_by_env(options or {}, list(map(_source, run.manifest.environments)))
+    own = own_options(run, options)
     with ExitStack() as opened:
         yield {env_id: opened.enter_context(closing(recorded_spec(run, env_id, own[env_id], **more))) for env_id in own}
+
+
+def own_options(run: Run, options: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
+    """For each of the run's environments, those of the `options` that are meant for it."""
+    return options_by_env(options or {}, list(map(_source, run.manifest.environments)))
 
 
 def recorded_spec(run: Run, env_id: str, options: Mapping[str, Any], **more: Any) -> EnvSpec:

@@ -86,7 +86,8 @@ class Run:
             fatal_turn, wasted_turns, _ = findings.of(record)
             return {"cause": cause_of(findings.joined(record)), "fatal_turn": fatal_turn, "wasted_turns": wasted_turns}
 
-        return frames.as_frame(row for each in self.episodes() for row in kinds[of](each, found(each), prompts))
+        frame = frames.as_frame(row for each in self.episodes() for row in kinds[of](each, found(each), prompts))
+        return frame if len(frame) else frames.as_frame(kinds[of](frames.BLANK, found(frames.BLANK), prompts))[:0]
 
     def _tallies_and_rewards(self, damaged: Callable[[str], None]) -> tuple[dict[str, Tally], dict[str, Any]]:
         """The viewer, which follows a run as it grows, gives these from memory."""

@@ -1,4 +1,4 @@
-"""Peak memory of each export as a run grows tenfold, and the rate of expert data."""
+"""Peak memory of each export as a run grows tenfold, that of its frames, and the rate of expert data."""
 
 import tempfile
 import time
@@ -21,9 +21,20 @@ def run() -> Iterator[Figure]:
         yield _expert_rate(env)
     with tempfile.TemporaryDirectory() as folder:
         short, long = _peaks(folder, 10_000), _peaks(folder, 100_000)
+        yield from _frames(Path(folder, "run"))
     for name, small, large in zip(_EXPORTS, short, long, strict=True):
         detail = f"{large:.0f} MB against {small:.0f} MB"
         yield Figure(f"{name}: memory at 100,000 episodes over 10,000", large / small, detail, at_most=1.5)
+
+
+def _frames(run: Path) -> Iterator[Figure]:
+    prelude = "import arlenvs, pandas\n"
+    bare = peak_megabytes(f"{prelude}arlenvs.Run({str(run)!r})")
+    for of in ("episodes", "turns"):
+        programs = (f"{prelude}arlenvs.Run({str(run)!r}).frame({of!r}, prompts={prompts})" for prompts in (False, True))
+        without, whole = (peak_megabytes(program) - bare for program in programs)
+        detail = f"{without:.0f} MB against {whole:.0f} MB, above the imports"
+        yield Figure(f"the frame of the {of} of 100,000 episodes, over one with its texts", without / whole, detail)
 
 
 def _expert_rate(env: str) -> Figure:

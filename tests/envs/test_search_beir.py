@@ -52,9 +52,17 @@ def test_a_column_of_answers_that_was_added_counts(tmp_path):
     assert (len(env.tasks), env.step("answer[yes]")[1]) == (1, 1)
 
 
-def test_queries_that_cannot_be_scored_say_why(tmp_path):
+def test_without_titles_its_first_words_name_a_passage(tmp_path):
     data = beir(tmp_path, passages=[row | {"title": ""} for row in PASSAGES])
-    with pytest.raises(arlenvs.DataError, match=r"no answers.*a corpus that has titles"):
+    with pytest.warns(UserWarning, match="the first 8 words"):
+        env = make(data / "queries.jsonl", retriever=data)
+    env.reset(options={"task": 2})
+    assert env.step("answer[An otter. It swims.]")[1] == 1
+
+
+def test_queries_that_cannot_be_scored_say_why(tmp_path):
+    (beir(data := tmp_path) / "corpus.jsonl").unlink()
+    with pytest.raises(arlenvs.DataError, match=r"no answers.*qrels and corpus beside it"):
         len(make(data).tasks)
     (data / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\nq1\td2\thigh\n")
     with pytest.raises(arlenvs.DataError, match=r"test\.tsv, line 2: a judgment"):

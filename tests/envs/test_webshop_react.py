@@ -1,4 +1,5 @@
 import json
+import random
 
 import gymnasium as gym
 import pytest
@@ -85,3 +86,13 @@ def test_the_protocol_plays_and_leaves_all_as_it_was(notebook):
     notebook.write_text("{}")
     with pytest.raises(arlenvs.DataError, match=r"not ReAct's WebShop\.ipynb"):
         arlenvs.Chat(shop(), protocol="react", template=notebook)
+
+
+def test_no_action_brings_a_win_more_than_one_turn_nearer():
+    env, rng = shop(data="builtin", split="test", max_turns=50), random.Random(0)
+    for task in range(20):
+        env.step(f"search[{env.reset(options={'task': task})[1]['instruction']}]")
+        for _ in range(8):
+            before = env.distance()
+            env.step(rng.choice([action for action in env.info["actions"] if action != "click[Buy Now]"]))
+            assert env.distance() >= before - 1 or env.state.page == "results"  # a search may find a twin

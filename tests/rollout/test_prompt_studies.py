@@ -166,3 +166,17 @@ def test_a_file_serves_wherever_a_module_does(tmp_path, name):
     cli("eval", "search", "--policy", "random", *options, cwd=tmp_path)
     assert "otter" in json.dumps(read_jsonl(tmp_path / "searched/episodes.jsonl"))
     assert "no file" in cli("eval", "./absent.py:Echo", "--policy", "random", code=2, cwd=tmp_path).stderr
+
+
+def test_an_export_and_a_killed_run_never_show_the_task_in_play(tmp_path):
+    run = arlenvs.collect("math", "expert", data="builtin", tasks=4, out=tmp_path / "run")
+    arlenvs.export(run, tmp_path / "sft.jsonl")
+    episodes = list(run.episodes())
+    with (run.path / "episodes.jsonl").open("a") as log:
+        log.write('{"env": "arlenvs/Ma')
+    for examples in (tmp_path / "sft.jsonl", run.path):
+        for episode in episodes:
+            *shown, _ = chat("Math", examples=examples, shots=1).reset(options={"task": episode.task_id})[0]
+            text = "".join(message["content"] for message in shown)
+            holds = [other is episode for other in episodes if other.info["instruction"] in text]
+            assert holds == [False]

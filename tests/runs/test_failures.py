@@ -115,6 +115,7 @@ def test_one_slip_does_not_decide_and_a_bad_format_that_still_ran_is_no_cause():
         return [Reply("Hm", finish_reason="length"), "search[a]", "search[b]", "answer[nobody at all]"][turn]
 
     assert failures("search", Playing(slips_once)) == {"wrong_answer": 2}
+    assert failures("search", say("", "answer[nobody at all]")) == {"wrong_answer": 2}
     assert failures("search", lambda messages: "<answer>nobody at all") == {"wrong_answer": 2}
 
 
@@ -202,3 +203,13 @@ def test_a_model_is_asked_once_of_each_failure_and_its_answers_are_grouped(serve
     own = arlenvs.diagnose(run, model=lambda messages: "<answer>yes</answer>", question="Was it rude?", limit=3)
     assert [(group["name"], group["count"]) for group in own["answers"]["groups"]] == [("yes", 3)]
     assert "needs a model" in cli("diagnose", run.path, "--question", "Why?", code=2).stderr
+
+
+def test_a_retriever_that_is_gone_costs_only_its_own_environment(tmp_path):
+    options = {"retriever": lambda query, top_k: []}
+    run = arlenvs.evaluate(["search", "sokoban"], "random", data="builtin", tasks=3, options=options)
+    arlenvs.diagnose(run, options=options)
+    before = run.frame()
+    search, sokoban = arlenvs.diagnose(run)["environments"].values()
+    assert ("retriever" in search["problem"], bool(sokoban["fatal_turns"])) == (True, True)
+    assert run.frame().equals(before)

@@ -175,4 +175,16 @@ def test_a_frame_holds_any_reply(tmp_path):
     run = arlenvs.evaluate("sokoban", lambda messages: "<action>\ud800\x00</action>", data="builtin", tasks=1)
     assert run.frame("turns", prompts=True).command[0] == "\ud800\x00"
     (run.path / "episodes.jsonl").write_text("")
-    assert run.frame().empty
+    assert (run.frame().success.tolist(), run.frame("turns").command.tolist()) == ([], [])
+
+
+def test_branches_first_wins_and_an_option_that_one_run_lacks_are_marked(tmp_path):
+    def play(name, **more):
+        return arlenvs.collect("webshop", "expert", data="builtin", tasks=1, out=tmp_path / name, **more)
+
+    arlenvs.branch(play("first"), "random", k=1, turns=[0], out=tmp_path / "branches")
+    play("wins", until_success=2)
+    play("react", options={"pages": "react"})
+    notes = [row["notes"] for row in table(tmp_path, "first", "branches", "wins", "react")]
+    for own, words in zip(notes[1:], ("states of another run", "until it was won", "differ in pages"), strict=True):
+        assert (words in own, words in notes[0]) == (True, False)

@@ -79,7 +79,7 @@ def _read_tasks(path: Path, encoding: str | None, version: int) -> TaskSet:
     skipped: Counter[str] = Counter()
     for kind, row, split in _rows(path, encoding):
         task = task_of(kind, row)
-        if issubclass(kind, Repair) and not row.text("problem_statement").strip():
+        if issubclass(kind, Repair) and "problem_statement" in row.values and not row.text("problem_statement").strip():
             skipped["a row with no problem statement"] += 1
             continue
         if earlier := known.get(task.id):

@@ -11,8 +11,9 @@ from arlenvs.datasets.csv_rows import column_key
 from arlenvs.datasets.tables import Row, read_rows
 from arlenvs.errors import DataError
 from arlenvs.retrieval.corpus import Corpus, named_corpus
+from arlenvs.retrieval.interface import Passage
 
-_ASK_FOR_A_TITLE = "Answer with the title of a passage that is relevant to this."
+_OPENING_WORDS = 8
 _JUDGMENT_COLUMNS = tuple(map(column_key, ("query-id", "corpus-id", "score")))
 
 
@@ -44,6 +45,7 @@ def read_queries(file: Path, rows: Iterable[Row], judgments: Iterable[Path]) -> 
     """The queries that are judged, or all of them where there are no `judgments`.
 
     Most of these sets publish no answers. Their task is then to find a relevant passage, and to give its title.
+    Where the corpus has no titles, its first words serve.
     """
     queries = [Query(scalar(row.values.get("_id")), scalar(row.values.get("text")), _answer(row)) for row in rows]
     relevant = judged_queries(judgments)
@@ -51,20 +53,27 @@ def read_queries(file: Path, rows: Iterable[Row], judgments: Iterable[Path]) -> 
     if any(query.golds for query in queries):
         yield from queries
         return
-    titles = _titles(file.parent, {passage for query in queries for passage in relevant.get(query.id, ())})
-    if not titles:
+    qrels = file.with_name("qrels")
+    relevant = relevant or (judged_queries(split_files(qrels)["all"]) if qrels.is_dir() else {})
+    passages = _passages(file.parent, {passage for own in relevant.values() for passage in own})
+    if not passages:
         raise DataError(
-            f"{file} has no answers. Search would ask for the title of a relevant passage instead, but that takes "
-            "the whole folder, with its qrels and a corpus that has titles. Or add a column of answers."
+            f"{file} has no answers. Search would ask for a relevant passage instead, but that takes BEIR's qrels and "
+            "corpus beside it. Or add a column of answers."
         )
+    # A passage with no title would give its first line for one.
+    names = {each.id: each.title for each in passages if each.title and each.contents.startswith('"')}
+    what = "title" if names else f"first {_OPENING_WORDS} words"
+    names = names or {each.id: " ".join(each.contents.split()[:_OPENING_WORDS]) for each in passages}
     warnings.warn(
-        f"{file} has no answers, so each task asks for the title of a relevant passage. "
+        f"{file} has no answers, so each task asks for the {what} of a relevant passage. "
         "That score is not BEIR's nDCG, nor one of question answering.",
         stacklevel=1,
     )
+    ask = f"Answer with the {what} of a passage that is relevant to this."
     for query in queries:
-        golds = [titles[passage] for passage in relevant[query.id] if passage in titles]
-        yield Query(query.id, query.text and f"{query.text}\n\n{_ASK_FOR_A_TITLE}", golds)
+        golds = [names[passage] for passage in relevant.get(query.id, ()) if passage in names]
+        yield Query(query.id, query.text and f"{query.text}\n\n{ask}", golds)
 
 
 def _answer(row: Row) -> Any:
@@ -85,8 +94,6 @@ def judged_queries(judgments: Iterable[Path]) -> dict[str, list[str]]:
     return dict(relevant)
 
 
-def _titles(folder: Path, wanted: set[str]) -> dict[str, str]:
+def _passages(folder: Path, wanted: set[str]) -> list[Passage]:
     corpus = named_corpus(folder) if wanted else None
-    passages = Corpus(corpus, keep_empty=True) if corpus else ()
-    # A passage with no title would give its first line for one.
-    return {p.id: p.title for p in passages if p.id in wanted and p.title and p.contents.startswith('"')}
+    return [passage for passage in Corpus(corpus, keep_empty=True) if passage.id in wanted] if corpus else []

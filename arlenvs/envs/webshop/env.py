@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -162,8 +162,8 @@ class WebshopEnv(Env[State]):
     def solve(self) -> list[str] | None:
         if self.state.page == "done":
             return [] if self.info["success"] else None
-        plan = solve(self.shop, self._goal, self.state, lambda state: self._reward(state)[0])
-        return react.spell(self.shop, self.state, plan) if plan and self._pages is react else plan
+        plan_from = partial(solve, self.shop, self._goal, reward_of=lambda state: self._reward(state)[0])
+        return react.shortest(self.shop, self.state, plan_from) if self._pages is react else plan_from(self.state)
 
     def _is_dead_end(self) -> bool:
         """Its `distance` is infinite only once the episode is done."""

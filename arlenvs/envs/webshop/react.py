@@ -1,6 +1,6 @@
 """The shop as ReAct (Yao et al., 2023) plays it: its own text of each page, and stricter commands."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from arlenvs.envs.webshop import rules
@@ -58,6 +58,18 @@ def spell(shop: Shop, state: State, commands: Sequence[str]) -> list[str] | None
             actions.append(f"click[{name}]")
         state = rules.follow(shop, state, command) or state
     return actions
+
+
+def shortest(shop: Shop, state: State, plan_from: Callable[[State], list[str] | None]) -> list[str] | None:
+    """The fewest winning actions. A new search costs one more here, so going back to the results may be quicker."""
+    plans, back, at = [], list[str](), state
+    while True:
+        if (plan := plan_from(at)) is not None:
+            plans.append(spell(shop, state, back + plan))
+        if at.page in ("start", "results"):
+            return min(filter(None, plans), key=len, default=None)
+        back.append("click[< prev]")
+        at = rules.follow(shop, at, back[-1]) or State()
 
 
 def page_text(shop: Shop, state: State, instruction: str, reward: float) -> str:
