@@ -136,7 +136,7 @@ def test_search_r1_parquet_is_reported_by_source(tmp_path):
     assert {episode.info["instruction"] for episode in run.episodes()} == {"Which nq?", "Which popqa?"}
     popqa = run.summary()["environments"]["arlenvs/Search-v0"]["tags"]["data_source"]["popqa"]["metrics"]
     assert popqa == pytest.approx({"exact_match": 0, "f1": 2 / 3, "substring": 1, "searches": 0})
-    assert "0.667" in cli("report", run.path).stdout
+    assert "0.667" in cli("report", run.path, "--full").stdout
 
 
 def test_a_run_does_not_resume_on_another_corpus(tmp_path):
