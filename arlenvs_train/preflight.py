@@ -179,7 +179,20 @@ def _digest(items: Iterable[Any]) -> str:
 
 
 def check(recipe: RecipeSource, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Raises what training would. Otherwise describes the last stage, with a rough estimate of memory in GB."""
+    """Try a recipe's files, data, services and placement without loading any weights.
+
+    Args:
+        recipe: A shipped recipe's name, a file, or a mapping with a file's content.
+        overrides: Settings by their dotted keys, as in `{"lora.rank": 8}`.
+
+    Returns:
+        The last stage's `method`, `tasks` and `hardware`, and a rough estimate of its `memory` in GB.
+
+    Raises:
+        OptionError: A setting is wrong.
+        DataError: A file cannot be read.
+        BackendError: A service does not answer.
+    """
     plan = load_plan(recipe, overrides or {})
     check_stages(plan.stages)
     last = plan.recipe

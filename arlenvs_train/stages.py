@@ -27,7 +27,21 @@ _LENGTH = "length.json"
 
 
 def train(recipe: RecipeSource, out: str | Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Run or resume a recipe, given by name, path or content. Returns what `result.json` holds."""
+    """Run a recipe, as `arlenvs-train run` does. The same call resumes.
+
+    Args:
+        recipe: A shipped recipe's name, a file, or a mapping with a file's content.
+        out: The training folder.
+        overrides: Settings by their dotted keys, as in `{"lora.rank": 8}`.
+
+    Returns:
+        What `result.json` holds: the folder of the `model` and, with a `test`, the success `before` and `after`.
+
+    Raises:
+        OptionError: A setting is wrong.
+        DataError: A file cannot be read, or `out` was trained with other settings.
+        BackendError: A service or a worker failed. What was learnt is saved.
+    """
     plan = load_plan(recipe, overrides or {})
     folder = Path(out).expanduser().absolute()
     preflight.check_stages(plan.stages)
@@ -37,7 +51,20 @@ def train(recipe: RecipeSource, out: str | Path, overrides: Mapping[str, Any] | 
 
 
 def clone(data: str | Path | Sequence[str | Path], out: str | Path, settings: Mapping[str, Any]) -> Path:
-    """Clone the replies in exports or conversations. Returns the folder of the model."""
+    """Train a model to repeat the replies in some data, as `arlenvs-train sft` does. The same call resumes.
+
+    Args:
+        data: Exports, or tables of conversations.
+        out: The training folder.
+        settings: `model`, and any other keys of a recipe's `sft` stage.
+
+    Returns:
+        The folder of the trained model.
+
+    Raises:
+        OptionError: A setting is wrong.
+        DataError: A file cannot be read, or `out` was trained with other settings.
+    """
     stage = sft_from({"data": data, **settings})
     if stage.expert_tasks:
         raise OptionError("expert_tasks needs a recipe's environments. Use 'arlenvs collect' and 'arlenvs export'.")

@@ -24,8 +24,7 @@ from arlenvs.policies.expert import Random
 ROOT = Path(__file__).parents[1]
 ARLENVS = [sys.executable, "-m", "arlenvs"]
 FIRST_ENVS = ["sokoban", "alfworld", "webshop", "math", "search"]  # those of the first release
-ENVS_OF_ALL = [*FIRST_ENVS, "tools", "bfcl"]
-ENVS = [*ENVS_OF_ALL, "code"]
+ENVS = [*FIRST_ENVS, "tools", "bfcl", "code"]
 
 
 def unavailable(reason):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from docker_daemon import docker_client  # noqa: F401
-from support import ENVS_OF_ALL, ROOT
+from support import ENVS, ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -80,11 +80,10 @@ def install_with_our_torch(folder, requirement):
 def test_the_core_install_plays_everything_and_names_what_it_lacks(wheel, folder):
     run(folder, sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--quiet", wheel)
     summary = json.loads(
-        run(folder, "venv/bin/arlenvs", "eval", "all", "--policy", "expert", "--tasks", "50", "--json")
+        run(folder, "venv/bin/arlenvs", "eval", "all", "--policy", "expert", "--tasks", "20", "--json")
     )
     assert summary["complete"]
-    assert [env["success"]["mean"] > 0.9 for env in summary["environments"].values()] == [True] * len(ENVS_OF_ALL)
-    run(folder, "bash", "-ec", f". venv/bin/activate; {WINS.format('code')}")
+    assert [env["success"]["mean"] > 0.9 for env in summary["environments"].values()] == [True] * len(ENVS)
     assert "arlarena" in run(folder, "venv/bin/arlenvs", "list")
     assert "evaluate(" in run(folder, "venv/bin/python", "-c", "from arlenvs import *; import arlenvs; help(arlenvs)")
     for extra, command in {

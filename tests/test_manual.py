@@ -12,6 +12,7 @@ import pytest
 from support import ROOT, cli, python_of, serving
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "data/README.md"]
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 SERVER = "http://127.0.0.1:8000"
 COMMAND = (
     r"(?:^|\| `)arlenvs ((?:eval|play|list|collect|export|branch|tasks|replay|score|check|report|diagnose) [^`\n#]*)"
@@ -56,7 +57,35 @@ def test_the_commands_of_a_page_run_in_order(commands, folder):
         cli(*shlex.split(command), cwd=folder, input="")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+# With these, a tutorial takes the same path through the code in a fraction of its time.
+BRIEF = {
+    "arlenvs-train": "steps=1 groups=2 mini_batch_rows=null stages.0.sft.expert_tasks=20 stages.0.sft.steps=2 "
+    "validation=null test.tasks=2",
+    "arlenvs eval .* --policy hf": "--tasks 2 -o max_turns=1",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+def test_a_tutorial_runs_from_an_empty_folder(page, tmp_path):
+    commands = 0
+    for prose, kind, block in re.findall(r"(.*?)```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+        if kind == "python" and (saved := re.search(r"Save [\w ]+ as `(\w+\.py)`", prose)):
+            assert (ROOT / "examples" / saved[1]).read_text().endswith(block)
+            (tmp_path / saved[1]).write_text(block)
+        elif kind == "python":
+            subprocess.run([sys.executable, "-c", block], cwd=tmp_path, check=True)
+        for line in (line for line in block.splitlines() if kind == "sh" and line.startswith("arlenvs")):
+            brief = "".join(f" {flags}" for start, flags in BRIEF.items() if re.match(start, line))
+            program, *arguments = shlex.split(line + brief)
+            command = [sys.executable, "-m", program.replace("-", "_"), *arguments]
+            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr[-3000:]
+            commands += 1
+    assert commands
+
+
+@pytest.mark.parametrize("page", [*PAGES, *TUTORIALS], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page

@@ -1,4 +1,4 @@
-"""All that programs may rely on. `python tests/test_public_interface.py` prints it."""
+"""All that programs may rely on. `PYTHONPATH=scripts python tests/test_public_interface.py` prints it."""
 
 import dataclasses
 import inspect
@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import pydantic
 import typer
+from manual.reference import MODULES
 
 import arlenvs
 import arlenvs.cli
@@ -16,10 +17,6 @@ from arlenvs.chat.protocol import ChatOptions
 from arlenvs_train.config.recipe import Recipe, Sft
 
 LISTED = Path(__file__).with_name("fixtures") / "public-interface.txt"
-MODULES = """
-    arlenvs arlenvs.rewards arlenvs.retrieval arlenvs.sandbox arlenvs.rollout.tokens arlenvs.rollout.tokens.hf
-    arlenvs.adapters.trl arlenvs.adapters.verl_agent arlenvs.adapters.skyrl arlenvs_train arlenvs_train.algorithms
-""".split()  # noqa: SIM905
 # These load their peers, so their own tests hold them.
 ELSEWHERE = [
     "arlenvs.adapters.verl.AgentLoop",
@@ -85,6 +82,17 @@ def interface():
 
 def test_nothing_public_goes_and_nothing_comes_by_accident():
     assert list(interface()) == LISTED.read_text().splitlines()
+
+
+def test_every_public_name_has_a_docstring():
+    values = [getattr(module, key) for module in map(import_module, MODULES) for key in module.__all__]
+    ours = [value for value in values if getattr(value, "__module__", "").startswith("arlenvs")]
+    bare = [value for value in ours if (value.__doc__ or f"{value.__name__}(").startswith(f"{value.__name__}(")]
+    for cls in filter(inspect.isclass, ours):
+        members = (getattr(cls, key) for key in vars(cls) if not key.startswith("_"))
+        routines = (each for each in members if inspect.isroutine(each) or isinstance(each, property))
+        bare += [each for each in routines if not inspect.getdoc(each)]
+    assert bare == []
 
 
 if __name__ == "__main__":

@@ -18,7 +18,15 @@ _BROKEN_OFF = (
 
 
 def register(envs: Sequence[str] = (), **choices: Any) -> list[str]:
-    """Register ours and your own `envs` under their ids, which it returns. A later call replaces an earlier one."""
+    """Register environments with SkyRL under their ids. A later call replaces an earlier one.
+
+    Args:
+        envs: Your own, as `module:Id` or a server's URL. Ours are always registered.
+        **choices: Those that every adapter takes.
+
+    Returns:
+        The ids.
+    """
     import skyrl_gym
     from skyrl_gym.envs.base_text_env import BaseTextEnv
     from skyrl_gym.envs.registration import registry

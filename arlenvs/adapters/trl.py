@@ -42,6 +42,7 @@ class ReplyHooks:
         return Dataset.from_dict({"prompt": [json.dumps([spec.env.split, id_]) for id_ in ids], "task_id": ids})
 
     def rollout(self, prompts: Sequence[str], trainer: Any) -> dict[str, Any]:
+        """TRL's `rollout_func`. It plays an episode for each of the `prompts`, with the `trainer`'s own model."""
         tokenizer = ChatTokenizer(trainer.processing_class, trainer.chat_template_kwargs)
         sampler = _Generation(trainer, tokenizer)
 
@@ -77,6 +78,7 @@ class ReplyHooks:
         return columns | ({} if trainer.use_vllm else {"logprobs": None})
 
     def reward(self, episode: Sequence[Any], episode_return: list[float], log_metric: Any, **row: Any) -> list[float]:
+        """TRL's reward function. It gives each episode's return, and logs the success."""
         log_metric("success", sum(bool(each.success) for each in episode) / len(episode))
         return episode_return
 
@@ -167,6 +169,7 @@ class ToolHooks:
         return Dataset.from_dict(same | {"task_id": ids})
 
     def environment(self) -> Any:
+        """TRL's `environment_factory`. It gives an object whose methods are the environment's tools."""
         return self._tools(self._adapter)
 
     def reward(
@@ -176,6 +179,8 @@ class ToolHooks:
         log_metric: Any,
         **row: Any,
     ) -> list[float]:
+        """TRL's reward function. It ends each episode with its last reply, and gives its return."""
+
         async def finish_all() -> list[PayingRollout]:
             pairs = zip(environments, completions, strict=True)
             return await asyncio.gather(*(tools._finish(messages[-1]) for tools, messages in pairs))

@@ -31,7 +31,15 @@ _ALFWORLD_SPLITS = {"eval_in_distribution": "validation", "eval_out_of_distribut
 
 
 def make_envs(config: Any, **choices: Any) -> tuple["Manager", "Manager"]:
-    """The managers for training and validation. `choices`, and then `config.env.arlenvs`, override the config."""
+    """What verl-agent's and ARLArena's trainers call in place of their own `make_envs`.
+
+    Args:
+        config: The trainer's configuration.
+        **choices: Those that every adapter takes. They, and then `config.env.arlenvs`, override the configuration.
+
+    Returns:
+        The managers for training and for validation.
+    """
     asked = read_config(config, choices)
     adapter = Adapter("verl-agent", asked.env, asked.choices, history="window", actions="tags", images=True)
     training = adapter.spec()

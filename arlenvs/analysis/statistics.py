@@ -49,7 +49,14 @@ def mean_difference(differences: Floats, clusters: Keys) -> Estimate:
 
 
 def mean_interval(values: Sequence[float]) -> dict[str, float | None]:
-    """The mean of independent values, such as the results of several seeds, with Student's 95% interval."""
+    """A mean with Student's 95% interval.
+
+    Args:
+        values: Independent numbers, such as the results of several seeds.
+
+    Returns:
+        `mean`, `low` and `high`. With one value, the last two are None.
+    """
     mean = float(np.mean(values))
     if len(values) < 2:
         return {"mean": mean, "low": None, "high": None}

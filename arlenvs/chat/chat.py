@@ -140,11 +140,26 @@ class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         return options | {"history": self.history, "prompt": prompt}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[list[Message], Info]:
-        """Begin a task as `Env.reset` does, and return the first messages and the info."""
+        """Begin an episode.
+
+        Args:
+            seed: As for `Env.reset`.
+            options: As for `Env.reset`, whose errors these are too.
+
+        Returns:
+            The messages to send to the model, and the info.
+        """
         return self._begin(*self.env.reset(seed=seed, options=options), seed=seed, options=options)
 
     def step(self, action: str | Reply) -> Transition:
-        """Play the command in a reply, and return the next messages, the reward, terminated, truncated and the info."""
+        """Read the command out of a model's reply, and play it.
+
+        Args:
+            action: The whole reply, as text or as a `Reply`.
+
+        Returns:
+            The messages to send next, and then the reward, terminated, truncated and the info, as in `Env.step`.
+        """
         reply, parsed = self._read(action)
         return self._advance(reply, parsed, self.env.step(parsed.command))
 

@@ -41,8 +41,15 @@ def _of_env(env: Env[Any], section: Section) -> Iterator[Comparison]:
     for key, used in env.rule_options().items():
         field = env.options_type.model_fields.get(key)
         default = field and field.get_default(call_default_factory=True)
+        # A run records a tool, a checker or a retriever by a name, which never equals the thing itself.
+        if field and key in usual and _listed(getattr(env.options, key)) == _listed(usual[key]):
+            continue
         if key in usual or (field and getattr(env.options, key) != default):
             yield key, usual.get(key, default), used
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _of_chat(chat: Chat, section: Section) -> Iterator[Comparison]:

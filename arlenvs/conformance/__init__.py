@@ -9,13 +9,27 @@ __all__ = ["CheckResult", "check"]
 
 
 class CheckResult(NamedTuple):
+    """The outcome of one check."""
+
     name: str
     status: str  # passed, failed or skipped
     detail: str
 
 
 def check(env: str, **options: Any) -> list[CheckResult]:
-    """Run the suite on an id, a short name or `module:Id`, made with `options`."""
+    """Run the conformance suite on an environment, as `arlenvs check` does.
+
+    Args:
+        env: An id, a short name or `module:Id`.
+        **options: The environment's options.
+
+    Returns:
+        For each check its `name`, its `status` (passed, failed or skipped) and a `detail`.
+
+    Raises:
+        OptionError: The name or an option is wrong.
+        DataError: The environment's data cannot be read.
+    """
     subject = Subject(EnvSource.find(env), options)
     subject.make()  # a bad name, option or file is the caller's error, not a failed check
     return [_run(name, subject) for name in CHECKS]

@@ -84,8 +84,8 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
     calls_tools: ClassVar[bool] = False
     # Raised whenever a correction changes which answers are right, so that a report can say when a run mixes two.
     grader_version: ClassVar[int] = 1
-    # Whether `eval all` plays it.
-    _is_in_all: ClassVar[bool] = True
+    # It needs programs that pip does not install, so `all` passes it over where they are missing.
+    _needs_programs: ClassVar[bool] = False
 
     # Keys that join every info, for a prompt that must know how the environment was set up.
     fixed_info: Mapping[str, Any] = {}
@@ -130,14 +130,27 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
 
     @abstractmethod
     def transition(self, state: StateT, command: str) -> Step[StateT]:
-        """Play any string as a command. One that makes no sense gives `valid=False`."""
+        """Play any string as a command. It must not change `state`, which forks share.
+
+        Args:
+            state: The state before the command.
+            command: What the player wrote.
+
+        Returns:
+            The next state with its observation and reward. A command that makes no sense gives `valid=False`.
+
+        Raises:
+            BackendError: A sandbox or another service broke. The episode is then not scored.
+        """
 
     # What an author may add.
 
     def default_max_turns(self) -> int:
+        """The turn limit, where the option `max_turns` is not set."""
         return 50
 
     def list_splits(self) -> Sequence[str]:
+        """The names of the data's splits, such as `train` and `test`. It is empty if there are none."""
         return ()
 
     def skipped(self) -> Mapping[str, int]:
@@ -203,6 +216,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         """
 
     def find_task(self, task_id: str) -> Task | None:
+        """The task with this id, or None if there is none."""
         return self.tasks.find(task_id)
 
     def choose_task(self, options: Mapping[str, Any]) -> Task:
@@ -226,20 +240,24 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
 
     @property
     def id(self) -> str:
+        """The id under which it is registered, such as `arlenvs/Sokoban-v0`."""
         return self.spec.id if self.spec else self._class_id
 
     @property
     def fingerprint(self) -> str:
+        """The result of `data_fingerprint`, which is worked out once."""
         return self._fingerprint()
 
     @property
     def task(self) -> Task:
+        """The task in play. Before the first `reset`, it raises `ResetNeeded`."""
         if self._task is None:
             raise ResetNeeded("Call reset() first.")
         return self._task
 
     @property
     def state(self) -> StateT:
+        """The present state, which may hold what a player must not see."""
         return self._last_step().state
 
     @property
@@ -256,7 +274,18 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         return self.options.model_dump(mode="json", exclude={*Options.model_fields, *self.options.neutral})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, Info]:
-        """Begin `options["task"]`, an index or a task id. With none, the seed picks."""
+        """Begin an episode.
+
+        Args:
+            seed: It picks the task, where `options` names none.
+            options: `task` is a task's index in the split, or its id. Some environments take more keys.
+
+        Returns:
+            The first observation, and the info.
+
+        Raises:
+            OptionError: There is no such task, or an option is unknown.
+        """
         if self._rng_is_shared and seed is None:
             self._np_random = copy.deepcopy(self._np_random)
         self._rng_is_shared = False
@@ -268,7 +297,19 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         return step.observation, self._info(step)
 
     def step(self, action: str) -> tuple[str, float, bool, bool, Info]:
-        """Play one command, and return the observation, the reward, terminated, truncated and the info."""
+        """Play one command.
+
+        Args:
+            action: The command. Any string will do: one that makes no sense uses a turn, with `info["valid"]` false.
+
+        Returns:
+            The observation, the reward, whether the episode has ended by its rules (terminated), whether it has met
+            the turn limit (truncated), and the info.
+
+        Raises:
+            ResetNeeded: No episode has begun, or it has ended.
+            BackendError: A sandbox or another service broke.
+        """
         last = self._last_step()
         if last.done or self._turn >= self.max_turns:
             raise ResetNeeded("The episode has ended. Call reset() to begin another.")
@@ -299,6 +340,7 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         return await in_thread(partial(self.step, action), if_cancelled=self.release_episode)
 
     def render(self) -> Any:
+        """The last observation, or with `render_mode="rgb_array"` a picture. With no `render_mode` it is None."""
         if self.render_mode is None:
             return None
         return self.picture() if self.render_mode == "rgb_array" else self._last_step().observation
@@ -325,7 +367,17 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         }
 
     def restore(self, snapshot: Mapping[str, Any]) -> tuple[str, Info]:
-        """Continue from a snapshot, and return its observation and info. No reset is needed first."""
+        """Continue from a snapshot. No reset is needed first.
+
+        Args:
+            snapshot: What `snapshot` gave, in this process or another.
+
+        Returns:
+            The observation and the info at that point.
+
+        Raises:
+            DataError: The snapshot is damaged, or is of another environment, other data or other options.
+        """
         stored = snapshots.Snapshot.read(snapshot)
         stored.check_fits(self.id, self.fingerprint, self.rule_options())
         task = self.find_task(stored.task_id) or self._tasks_of("all").find(stored.task_id)

@@ -106,6 +106,8 @@ class View(NamedTuple):
 
 
 class Parsed(NamedTuple):
+    """What a `Prompt` has read out of a reply."""
+
     command: str  # empty if the reply has none
     format_valid: bool
 
@@ -155,7 +157,15 @@ class Prompt:
 
     @classmethod
     def read_templates(cls, text: str, origin: str) -> Templates:
-        """Read a template file: plain text, or Python constants in ARLArena's form."""
+        """Read a template file: plain text, or Python constants in ARLArena's form.
+
+        Args:
+            text: The file's content.
+            origin: Its name, which says which of the two it is.
+
+        Raises:
+            DataError: It is empty, or has a placeholder that is not among `placeholders`.
+        """
         if not text.strip():
             raise DataError(f"The template {origin} is empty.")
         is_python = origin.lower().endswith(".py")
@@ -183,6 +193,7 @@ class Prompt:
         return text if view.info["format_valid"] else f"{text}\n\n{self._reminder(view)}"
 
     def fields(self, view: View) -> dict[str, str]:
+        """The text of each placeholder for this turn. A subclass adds its own, and lists them in `placeholders`."""
         turn = view.info["turn"]
         actions = self.format_actions(view.info.get("actions", ())) if self.style.show_actions else ""
         first = turn - len(view.past) + 1
@@ -202,15 +213,18 @@ class Prompt:
         return observation
 
     def format_actions(self, actions: Sequence[str]) -> str:
+        """The admissible commands as the prompt lists them."""
         return "\n".join(actions)
 
     def format_turn(self, number: int, past: Exchange) -> str:
+        """A `past` turn as a window of history shows it. The first turn has the `number` 1."""
         command = past.command[:_QUOTED_COMMAND_CHARS].replace(IMAGE_MARK, "") or "(your reply had no command)"
         if self.style.images:
             return f"Turn {number} command: {command}"
         return f"Turn {number} observation:\n{past.observation}\nTurn {number} command: {command}"
 
     def how_to_reply(self) -> str:
+        """The sentences that tell the model the form of a reply."""
         think = "First reason" if self.style.think_required else "You may first reason"
         act = "call one tool" if self.style.use_tools else "give one command between <action> and </action>"
         return f"{think} between <think> and </think>. Then {act}."
@@ -259,6 +273,7 @@ class Prompt:
         return command
 
     def is_valid(self, command: str, info: Info) -> bool:
+        """Whether the turn that played `command` counts as valid. `info` is that of its step."""
         return bool(command and info["valid"])
 
     def echo(self, reply: Reply, command: str) -> str:
@@ -276,6 +291,7 @@ class Prompt:
         return Reply(thought, tool_calls=tuple(calls)[:1], finish_reason="tool_calls")
 
     def write_command(self, command: str) -> str:
+        """A command as it stands in a reply. It is the reverse of `read_command`."""
         return f"<action>{command}</action>"
 
     def specimen(self) -> list[str]:

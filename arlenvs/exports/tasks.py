@@ -32,10 +32,24 @@ def write_tasks(
     options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> int:
-    """Write a row for each task as JSONL, parquet or CSV, and return how many.
+    """Write a row for each task of an environment, as `arlenvs tasks` does.
 
-    With `run`, the tasks are those that it played. `pass_rate` keeps the ones within a range, ends
-    included, and `sort` says which come first. The formats `verl` and `skyrl` have those trainers' columns.
+    Args:
+        env: A name from `arlenvs list`, or `module:Id`.
+        out: A JSONL, parquet or CSV file.
+        format: `plain`, or `verl` or `skyrl` for those trainers' columns.
+        run: List only the tasks that this run played, with their pass rates.
+        pass_rate: Keep the tasks whose pass rate in `run` lies in this range, ends included.
+        sort: Whether the `easy` or the `hard` tasks of `run` come first.
+        options: The environment's options, such as `data` and `split`.
+        overwrite: Replace the file if it exists.
+
+    Returns:
+        The number of rows.
+
+    Raises:
+        OptionError: The arguments do not go together.
+        DataError: A file cannot be read or written.
     """
     source = EnvSource.find(env)
     env_id = source.id

@@ -31,7 +31,15 @@ class Policy(ABC):
 
     @abstractmethod
     def start(self, chat: Chat, seed: int) -> Player:
-        """An async function from the messages of each turn to its reply."""
+        """Open the policy for one episode.
+
+        Args:
+            chat: The episode's own chat, which has been reset.
+            seed: The episode's own seed, for any random choice.
+
+        Returns:
+            An async function from the messages of each turn to its reply.
+        """
 
     @property
     def name(self) -> str:

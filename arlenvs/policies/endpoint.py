@@ -108,7 +108,16 @@ class Endpoint(Policy):
         return self._player(body, seed, chat)
 
     async def ask(self, messages: list[Message], seed: int = 0) -> Reply:
-        """One reply, outside any episode."""
+        """Ask for one reply, outside any episode.
+
+        Args:
+            messages: The prompt, in the OpenAI chat form.
+            seed: It is sent only with `send_seed`.
+
+        Raises:
+            ContextOverflowError: The prompt is too long for the model.
+            BackendError: The server failed, also after the retries.
+        """
         return await self._player({"model": self._model, **self._sampling}, seed)(messages)
 
     async def aclose(self) -> None:

@@ -60,6 +60,7 @@ class TransformersSampler(BatchSampler):
         self._cache_name = "cache" if "cache" in accepted else "past_key_values"
 
     def sample_batch(self, requests: Sequence[Request]) -> list[Sampled]:
+        """A reply for each of the `requests`, in their order. It blocks until all are done."""
         results: dict[int, Sampled] = {}
         with torch.no_grad(), torch.autocast(self._model.device.type, self._autocast, self._autocast is not None):
             for numbers in self._batches(requests):
@@ -203,7 +204,16 @@ def load_model(model: str, dtype: torch.dtype = torch.float32) -> Any:
 
 
 def local_policy(model: str | Path, *, device: str | None = None, **sampling: Any) -> TokenPolicy:
-    """What `--policy hf` plays: on a GPU in bfloat16 where there is one, and otherwise in float32."""
+    """A Hugging Face model in this process, as `--policy hf` plays it.
+
+    Args:
+        model: Its name or folder.
+        device: The default is a GPU, in bfloat16, where there is one. A CPU uses float32.
+        **sampling: `temperature`, `top_p`, `top_k`, `max_tokens` and `stop`.
+
+    Raises:
+        DataError: The model cannot be found or loaded.
+    """
     folder = Path(model).expanduser()
     source = str(folder if folder.is_dir() else model)
     name = folder.resolve().name if folder.is_dir() else source

@@ -60,9 +60,18 @@ class ChatTokenizer:
     def load(
         cls, model: str, *, vision: bool = False, template_options: Mapping[str, Any] | None = None, **more: Any
     ) -> "ChatTokenizer":
-        """From a Hugging Face name or folder. `more` goes to `from_pretrained`.
+        """Load a model's tokenizer.
 
-        A `chat_template` among them is a template's text, a file, or "hermes" for ours, which is ChatML with tools.
+        Args:
+            model: A Hugging Face name or folder.
+            vision: Load its image processor too.
+            template_options: Arguments of the chat template, such as `enable_thinking`.
+            **more: Arguments of `from_pretrained`. `chat_template` may be a template's text, a file, or `hermes` for
+                ours, which is ChatML with tools.
+
+        Raises:
+            DataError: It cannot be loaded.
+            MissingExtraError: The `train` extra is not installed.
         """
         try:
             from jinja2 import TemplateError
@@ -79,9 +88,11 @@ class ChatTokenizer:
 
     @property
     def sees_pictures(self) -> bool:
+        """Whether it has an image processor."""
         return hasattr(self.processor, "image_processor")
 
     def check(self, tools: Tools, pictures: bool) -> None:
+        """Raise `OptionError` if it cannot show these `tools`, or cannot show `pictures` where they are asked for."""
         name = self.tokenizer.name_or_path
         if pictures and not self.sees_pictures:
             raise OptionError(f"{name} is not a vision model, so it cannot play with images=True.")

@@ -15,12 +15,15 @@ FACTS_HEADER = "x-arlenvs-retriever"  # our server sends them with each answer, 
 
 
 class Passage(NamedTuple):
+    """One result of a search."""
+
     id: str
     contents: str  # the title in quotes, a newline and the text; or the text alone
     score: float = 0.0
 
     @classmethod
     def titled(cls, passage_id: str, title: str, text: str) -> "Passage":
+        """A passage whose `contents` joins this `title` and `text` as wiki-18 does."""
         return cls(passage_id, f'"{" ".join(title.split())}"\n{text}' if title.strip() else text)
 
     @classmethod
@@ -39,10 +42,12 @@ class Passage(NamedTuple):
 
     @property
     def title(self) -> str:
+        """The first line of `contents` without its quotes, or nothing if there is only one line."""
         return self._parts()[0]
 
     @property
     def text(self) -> str:
+        """`contents` without the title."""
         return self._parts()[1]
 
     def _parts(self) -> tuple[str, str]:
@@ -61,10 +66,23 @@ class Retriever(ABC):
         return f"{type(self).__module__}:{type(self).__qualname__}"
 
     def search(self, query: str, top_k: int = 3) -> list[Passage]:
-        """The best passages, best first."""
+        """The best `top_k` passages for `query`, best first. Its errors are those of `search_many`."""
         return self.search_many([query], top_k)[0]
 
     def search_many(self, queries: Sequence[str], top_k: int = 3) -> list[list[Passage]]:
+        """Search for several queries at once, which is faster with vectors or a server.
+
+        Args:
+            queries: Each has at most 2,000 characters.
+            top_k: How many passages to give for each, from 1 to 100.
+
+        Returns:
+            A list of passages for each query, best first.
+
+        Raises:
+            OptionError: A query is too long, or `top_k` is out of range.
+            BackendError: A server failed.
+        """
         check_request(queries, top_k)
         return self._search(queries, top_k) if queries else []
 

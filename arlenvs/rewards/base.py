@@ -15,6 +15,8 @@ from arlenvs.errors import BackendError, OptionError
 
 
 class Part(NamedTuple):
+    """What one reward gives for one episode."""
+
     values: list[float] | None  # one for each turn; None if there is no verdict, which is not 0
     counts: Mapping[str, int] = {}  # of events that a report adds up, such as unreadable verdicts
 
@@ -37,11 +39,20 @@ class Reward(Settings):
 
     @classmethod
     def kind(cls) -> str:
+        """The name by which `--reward` knows this class, such as `tool_calls`."""
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
 
     @abstractmethod
     async def score(self, episode: Episode, env: Env[Any] | None) -> Part:
-        """The values before `weight`, for an episode with at least one turn."""
+        """Work out the reward, before `weight`. This is what a subclass writes.
+
+        Args:
+            episode: A finished episode with at least one turn.
+            env: Its environment. It is sure to be given only where `needs_env` is set.
+
+        Returns:
+            A value for each turn.
+        """
 
     def settings(self) -> dict[str, Any]:
         """What can change its values, as JSON without secrets."""
@@ -54,6 +65,15 @@ class Reward(Settings):
         """Release what was opened on the running event loop."""
 
     async def part(self, episode: Episode, env: Env[Any] | None = None) -> Part:
+        """`score` times `weight`, for any finished episode.
+
+        Args:
+            episode: It may have no turn.
+            env: Its environment, where `needs_env` is set.
+
+        Raises:
+            OptionError: The episode ended in an error, or this reward cannot serve the environment.
+        """
         if episode.stop_reason == "error":
             raise OptionError("An episode that ended in an error is never scored.")
         self.check(env)
@@ -67,9 +87,19 @@ class Reward(Settings):
 async def apply(
     rewards: Sequence[Reward], episode: Episode, env: Env[Any] | None = None, *, strict: bool = False
 ) -> Episode:
-    """A copy of `episode` with each reward among its turns' `parts`. Shaping needs the environment.
+    """Score one episode.
 
-    A reward that gives no verdict is left out, or with `strict` raises `BackendError`.
+    Args:
+        rewards: What `parse` gives.
+        episode: A finished episode.
+        env: Its environment, which shaping needs.
+        strict: Raise where a reward gives no verdict. Otherwise that reward is left out.
+
+    Returns:
+        A copy of the episode, with each reward among its turns' `parts`.
+
+    Raises:
+        BackendError: A judge failed or, with `strict`, gave no verdict.
     """
     parts = {reward.name: await reward(episode, env) for reward in rewards}
     if strict and (silent := [name for name, values in parts.items() if values is None]):

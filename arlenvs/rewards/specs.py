@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from arlenvs._support.settings import load_object
@@ -23,13 +23,24 @@ _MODES: dict[str, tuple[type[Reward], ...]] = {
     "lyapunov_only": (Lyapunov,),
     "full_clb": (Lyapunov, Barrier),
 }
+_RewardLike = Reward | str | Mapping[str, Any] | Callable[..., Any]
+RewardsLike = _RewardLike | Iterable[_RewardLike] | None
+
 _NEXT_SETTING = re.compile(r",\s*(?=\w+=)")
 
 
-def parse(specs: Any) -> list[Reward]:
-    """Rewards from one of these, or a list: "kind,key=value", `{"kind": ..., key: value}`, a function, a `Reward`.
+def parse(specs: RewardsLike) -> list[Reward]:
+    """Rewards, from the forms in which users give them.
 
-    A kind is a reward's name, a shaping mode or `module:name`.
+    Args:
+        specs: One of these, or a list of them: `"kind,key=value"`, `{"kind": ..., key: value}`, a function of the
+            episode, or a `Reward`. A kind is a reward's name, a shaping mode or `module:name`.
+
+    Returns:
+        The rewards. A shaping mode may stand for several.
+
+    Raises:
+        OptionError: A kind or a setting is unknown, or two rewards have one name.
     """
     rewards = [reward for spec in _listed(specs) for reward in _build(spec)]
     for name, count in Counter(reward.name for reward in rewards).items():
@@ -38,15 +49,15 @@ def parse(specs: Any) -> list[Reward]:
     return rewards
 
 
-def displaced(specs: Any) -> list[str]:
+def displaced(specs: RewardsLike) -> list[str]:
     """The names of the parts that these rewards push out of a run: a shaping mode replaces any other."""
     has_mode = any(str(settings.get("kind")).lower() in _MODES for settings in _listed(specs))
     return [part.kind() for parts in _MODES.values() for part in parts] if has_mode else []
 
 
-def _listed(specs: Any) -> Iterator[dict[str, Any]]:
-    is_many = isinstance(specs, Iterable) and not isinstance(specs, str | Mapping | Reward)
-    for spec in specs if is_many else [specs]:
+def _listed(specs: RewardsLike) -> Iterator[dict[str, Any]]:
+    many = specs if isinstance(specs, Iterable) and not isinstance(specs, str | Mapping | Reward) else [specs]
+    for spec in many:
         if isinstance(spec, str):
             kind, *pairs = _NEXT_SETTING.split(spec.strip())
             yield {"kind": kind} | dict(pair.split("=", 1) for pair in pairs)

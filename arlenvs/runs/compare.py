@@ -9,7 +9,19 @@ from arlenvs.runs.run import Run, as_run, read_tallies
 
 
 def compare(first: Run | str | Path, second: Run | str | Path) -> dict[str, Any]:
-    """`second` minus `first`, task by task, for each environment in which they share tasks."""
+    """The difference between two runs, paired task by task.
+
+    Args:
+        first: A run or its folder.
+        second: Another. The difference is this one minus the first.
+
+    Returns:
+        `environments` gives for each the number of shared `tasks`, the differences in `success` and `score` with their
+        95% intervals, and the `settings` that differ. `warnings` names the environments that could not be paired.
+
+    Raises:
+        DataError: A folder cannot be read.
+    """
     first = as_run(first)
     second = as_run(second)
     tallies = [read_tallies(run, lambda place: None) for run in (first, second)]

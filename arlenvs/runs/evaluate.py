@@ -11,7 +11,7 @@ from arlenvs._support.settings import check_counts, given
 from arlenvs._support.threads import run_to_end
 from arlenvs.errors import OptionError
 from arlenvs.policies.named import PolicyLike, as_policy, reference_of
-from arlenvs.rewards.specs import displaced, parse
+from arlenvs.rewards.specs import RewardsLike, displaced, parse
 from arlenvs.rollout.executor import Assignment, Executor
 from arlenvs.rollout.spec import Job
 from arlenvs.runs.plan import Plan, plan_run, specs_for
@@ -47,7 +47,7 @@ def evaluate(
     options: Mapping[str, Any] | None = None,
     chat: Mapping[str, Any] | None = None,
     protocol: str | Path | None = None,
-    rewards: Any = (),
+    rewards: RewardsLike = (),
     seed: int = 0,
     concurrency: int = 32,
     progress: bool = True,

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +10,6 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from arlenvs._support.files import dumps
@@ -19,11 +19,11 @@ from arlenvs.chat.departures import departures
 from arlenvs.chat.protocol import ChatOptions, Protocol
 from arlenvs.chat.tool_prompt import ToolPrompt
 from arlenvs.core import registry
-from arlenvs.core.env import Env, env_class
+from arlenvs.core.env import Env
 from arlenvs.core.tasks import holds_test
 from arlenvs.core.types import Task
 from arlenvs.datasets.catalogue import names_for
-from arlenvs.errors import OptionError, unknown
+from arlenvs.errors import BackendError, OptionError, unknown
 from arlenvs.policies.base import Policy
 from arlenvs.rollout.spec import EnvSource, EnvSpec, find_environments
 from arlenvs.runs.manifest import READER, EnvRecord, Manifest
@@ -68,6 +68,9 @@ def specs_for(
         EnvSpec.of(source, protocol=loaded, options=own[source.id], chat_options=own_chat[source.id], **shared)
         for source in sources
     ]
+    if run is None and any(map(_is_all, names)):
+        named = {EnvSource.find(name).id for name in names if not _is_all(name)}
+        specs = [spec for spec in specs if spec.source.id in named or _has_its_programs(spec)]
     records = run.environments if run and run.protocol == loaded.name else {}
     return [spec.continuing(records[spec.source.id].chat) if spec.source.id in records else spec for spec in specs]
 
@@ -126,8 +129,19 @@ def _with_all_spelt_out(names: Sequence[str | type], protocol: Protocol, run: Ma
         else:
             listed = filterfalse(registry.is_only_played, registry.registered())
             newest = (registry.resolve(registry.short_name(env_id)) for env_id in listed)
-            covered = filter(protocol.is_in_all, newest)
-            yield from (env_id for env_id in covered if env_class(gym.spec(env_id))._is_in_all)
+            yield from filter(protocol.is_in_all, newest)
+
+
+def _has_its_programs(spec: EnvSpec) -> bool:
+    """If not, a warning says how to install them."""
+    try:
+        if spec.source.env_class._needs_programs:
+            spec.env.check_services()
+    except BackendError as error:
+        warnings.warn(f"{spec.source.id} is skipped. {error}", stacklevel=4)
+        spec.close()
+        return False
+    return True
 
 
 def _like_the_others(source: EnvSource, protocol: Protocol) -> dict[str, str]:

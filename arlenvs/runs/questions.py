@@ -16,7 +16,7 @@ from arlenvs._support.progress import progress_bar
 from arlenvs._support.threads import in_thread, run_to_end
 from arlenvs.core.snapshots import check_format
 from arlenvs.core.tags import split_reasoning
-from arlenvs.core.types import Episode, Reply
+from arlenvs.core.types import Episode, Message, Reply
 from arlenvs.errors import ContextOverflowError
 from arlenvs.policies.endpoint import Endpoint
 from arlenvs.policies.named import name_of
@@ -24,6 +24,7 @@ from arlenvs.runs.run import Run
 from arlenvs.runs.storage import LineLog, read_lines
 
 Json = dict[str, Any]
+Model = Endpoint | Callable[[list[Message]], Any]
 Ask = Callable[[str], Awaitable[str]]
 
 _ANSWERS = "answers.jsonl"
@@ -57,14 +58,14 @@ Put those that say the same thing together, in at most {most} groups. Write each
 numbers of its answers, as in <group>name: 2, 5, 6</group>."""
 
 
-def ask_of_episodes(run: Run, model: Any, question: str | None, *, limit: int, concurrency: int) -> Json:
+def ask_of_episodes(run: Run, model: Model, question: str | None, *, limit: int, concurrency: int) -> Json:
     """The groups of answers, the largest first. Each answer is kept in the run's folder, and is asked for once."""
     wanted = (episode for episode in run.episodes() if question or not episode.success)
     episodes = heapq.nsmallest(limit, wanted, key=_key)
     return run_to_end(_ask_all(run, episodes, model, question or _WHY, concurrency))
 
 
-async def _ask_all(run: Run, episodes: list[Episode], model: Any, question: str, concurrency: int) -> Json:
+async def _ask_all(run: Run, episodes: list[Episode], model: Model, question: str, concurrency: int) -> Json:
     name = model.name if isinstance(model, Endpoint) else name_of(model)
     ask, asked = partial(_ask, model), {"format": _FORMAT, "id": fingerprint([name, question])}
     answers = dict(_stored(run, asked["id"]))
@@ -92,7 +93,7 @@ async def _ask_all(run: Run, episodes: list[Episode], model: Any, question: str,
     return {"model": name, "question": question, **counts, "groups": groups}
 
 
-async def _ask(model: Any, request: str) -> str:
+async def _ask(model: Model, request: str) -> str:
     """The reply without its reasoning, or nothing if the request is too long for the model."""
     messages = [{"role": "user", "content": request}]
     try:

@@ -10,7 +10,7 @@ from arlenvs._support.hashing import fingerprint
 from arlenvs._support.settings import check_counts
 from arlenvs._support.threads import run_to_end
 from arlenvs.errors import BackendError, OptionError, unknown
-from arlenvs.rewards.specs import displaced, parse
+from arlenvs.rewards.specs import RewardsLike, displaced, parse
 from arlenvs.rollout.executor import Assignment, Executor
 from arlenvs.rollout.spec import EnvSource, EnvSpec, Job
 from arlenvs.runs.manifest import RewardRecord
@@ -22,7 +22,7 @@ from arlenvs.runs.storage import LineLog
 
 def score(
     run: Run | str | Path,
-    rewards: Any = (),
+    rewards: RewardsLike = (),
     *,
     drop: Sequence[str] = (),
     options: Mapping[str, Any] | None = None,

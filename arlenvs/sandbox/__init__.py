@@ -19,7 +19,14 @@ sympy.simplify(sympy.solve(x**2 - 2, x)[0] + sympy.integrate(x, (x, 0, 1)))  # l
 
 @shared(keep=16)
 def open_sandbox(name: str = "local") -> Sandbox:
-    """The process's sandbox for `local`, `docker`, `docker:IMAGE`, `unsafe` or a Sandbox Fusion server's URL."""
+    """A sandbox, which the whole process shares.
+
+    Args:
+        name: `local`, `docker`, `docker:IMAGE`, `unsafe`, or the URL of a Sandbox Fusion server.
+
+    Raises:
+        OptionError: The name is none of these.
+    """
     if name.startswith(("http://", "https://")):
         from arlenvs.sandbox.remote import Remote
 

@@ -15,6 +15,8 @@ _LONGEST_SECONDS = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """What one run of a program may use."""
+
     cpu_seconds: float = 3
     sleep_seconds: float = 10  # spent waiting by its own choice; waiting for a busy CPU does not count
     memory_mb: int = 1024
@@ -50,7 +52,22 @@ class Sandbox(ABC):
         files: Mapping[str, bytes] | None = None,
         fetch: Sequence[str] = (),
     ) -> Result:
-        """Run `code` in a scratch folder that holds `files`, and bring back those of `fetch` that exist."""
+        """Run a Python program in a scratch folder.
+
+        Args:
+            code: The program.
+            limits: The default is `Limits()`.
+            stdin: Its standard input.
+            files: What the folder holds at the start, by relative path.
+            fetch: The files to bring back, if they exist at the end.
+
+        Returns:
+            How it ended, and what it printed. A crash or a timeout is a result, and raises nothing.
+
+        Raises:
+            OptionError: A path leads out of the scratch folder.
+            BackendError: The sandbox itself broke.
+        """
         for name in (*(files or ()), *fetch):
             path = PurePosixPath(name)
             if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:

@@ -18,21 +18,34 @@ _TIE = 1e-12
 
 
 class Rows(NamedTuple):
-    """A value for each row. The rows of a trajectory are in time order."""
+    """What an advantage function receives. Each field has a value for each row.
+
+    A row is one turn where history is a window, and a whole trajectory where it appends.
+
+    Attributes:
+        group: The rows that play the same task in this step have the same value.
+        trajectory: The rows of one episode have the same value, and are in time order.
+        reward: The row's part of the episode's return.
+        own_reward: A reward that stays on its row, as the penalty for an invalid reply does.
+        anchor: The observation before acting, by which GiGPO finds equal states.
+        mask: A [row, token] matrix that is true for each token to be trained.
+        entropy: The mean entropy of the row's tokens, under the policy before the step.
+    """
 
     group: Sequence[Hashable]
     trajectory: Sequence[Hashable]
-    reward: Array  # joins the episode's return
-    own_reward: Array  # stays on its row, as the invalid-reply penalty does
-    anchor: Sequence[str]  # the observation before acting
-    mask: NDArray[np.bool_]  # [row, token]
-    entropy: Array  # the row's mean, under the old policy
+    reward: Array
+    own_reward: Array
+    anchor: Sequence[str]
+    mask: NDArray[np.bool_]
+    entropy: Array
 
     def score(self) -> Array:
         """The episode's return, and the row's own reward."""
         return _within(self.trajectory, self.reward, np.sum) + self.own_reward
 
     def step_return(self, gamma: float) -> Array:
+        """For each row, the rewards from it to its trajectory's end, discounted by `gamma`, plus its own reward."""
         returns, ahead = np.zeros(len(self.reward)), defaultdict[Hashable, float](float)
         for row in reversed(range(len(returns))):
             returns[row] = ahead[self.trajectory[row]] = self.reward[row] + gamma * ahead[self.trajectory[row]]
@@ -143,7 +156,20 @@ WITHOUT_GROUPS = ("gae", "reinforce_pp")  # these can learn from one episode of 
 def advantages(
     rows: Rows, switches: Switches, rng: np.random.Generator | None = None, *, critic_values: Array | None = None
 ) -> Array:
-    """The [row, token] matrix of the chosen estimator. `gae` needs the critic's values in that shape."""
+    """The advantage of each token.
+
+    Args:
+        rows: A step's rows.
+        switches: Its `advantage` chooses the estimator.
+        rng: It is used only by `shuffle_advantages`.
+        critic_values: A [row, token] matrix, which `gae` needs.
+
+    Returns:
+        A [row, token] matrix, with 0 for padding.
+
+    Raises:
+        OptionError: An estimator of your own gave another shape.
+    """
     if switches.advantage == "gae" and critic_values is not None:
         values = _whitened(value_targets(rows, critic_values, switches) - critic_values, rows.mask)
     else:

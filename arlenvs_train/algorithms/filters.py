@@ -47,7 +47,18 @@ def success_of(group: Group) -> float:
 
 
 def select_groups(draw: Draw, size: int, step: int, switches: Switches, rng: np.random.Generator) -> list[Group]:
-    """`step` counts from 1."""
+    """The groups that a step trains on.
+
+    Args:
+        draw: `draw(n)` plays n more groups.
+        size: How many are wanted.
+        step: The step's number, from 1. No filter applies during `filter_warmup`.
+        switches: Its `filter` chooses the rule.
+        rng: For the rule's random choices.
+
+    Raises:
+        OptionError: A filter of your own gave no list.
+    """
     name = switches.filter if step > switches.filter_warmup else "none"
     groups = chosen("filter", name, FILTERS)(draw, size, switches, rng)
     if not isinstance(groups, list):

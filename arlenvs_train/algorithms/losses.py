@@ -16,7 +16,14 @@ _LOG_LIMIT = 20  # keeps an exponential finite
 
 
 class Tokens(NamedTuple):
-    """[row, token] matrices of the sampled tokens alone, padded on the right."""
+    """What a loss function receives: [row, token] matrices of the sampled tokens alone, padded on the right.
+
+    Attributes:
+        mask: True for a token, and false for padding.
+        advantage: Each token's advantage.
+        old_log_prob: Its log-probability before this step's first update.
+        log_prob: Its log-probability now. This one carries the gradient.
+    """
 
     mask: Tensor
     advantage: Tensor
@@ -25,10 +32,12 @@ class Tokens(NamedTuple):
 
     @property
     def log_ratio(self) -> Tensor:
+        """`log_prob` minus `old_log_prob`, and 0 for padding."""
         return torch.where(self.mask, self.log_prob - self.old_log_prob, 0)
 
     @property
     def ratio(self) -> Tensor:
+        """The importance ratio of each token, kept within a range that cannot overflow."""
         return self.log_ratio.clamp(-_LOG_LIMIT, _LOG_LIMIT).exp()
 
     @property
@@ -38,6 +47,7 @@ class Tokens(NamedTuple):
         return (mean + (self.log_prob - self.log_prob.detach())).clamp(max=10).exp()
 
     def row_mean(self, values: Tensor) -> Tensor:
+        """The mean of `values` over each row's tokens, as a [row, 1] matrix."""
         return torch.where(self.mask, values, 0).sum(1, keepdim=True) / self.mask.sum(1, keepdim=True).clamp(min=1)
 
 
@@ -123,6 +133,12 @@ AGGREGATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def weights(mask: Tensor, aggregation: str) -> Tensor:
+    """The weight of each token in the loss.
+
+    Args:
+        mask: A [row, token] matrix that is true for each token to be trained.
+        aggregation: A name such as `token-mean`, or `module:function`.
+    """
     return chosen("aggregation", aggregation, AGGREGATIONS)(mask.double()) * mask  # type: ignore[no-any-return]
 
 

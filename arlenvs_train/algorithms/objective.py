@@ -86,4 +86,5 @@ class Likelihood:
     weights: Tensor
 
     def terms(self, rows: list[int], log_prob: Tensor, entropy: Tensor) -> dict[str, Tensor]:
+        """The share of `rows` in the loss, under the key `total`. `log_prob` is theirs, and `entropy` is not used."""
         return {"total": weighted(-log_prob, part_of(self.weights, rows, log_prob))}

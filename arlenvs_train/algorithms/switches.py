@@ -73,6 +73,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class Switches(NestedSettings):
+    """The settings of an algorithm, which every function of your own receives. A `method` is a preset of them."""
+
     # Clipping of the importance ratio.
     loss: str = "ppo_clip"
     eps_low: float = Field(0.2, ge=0)

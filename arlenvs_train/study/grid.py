@@ -43,7 +43,20 @@ def compare(
     only: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any] | None:
-    """Run or resume the grid, and return what `study.json` holds. With `only`, None until all cells are done."""
+    """Train one recipe with several methods and seeds, as `arlenvs-train compare` does. The same call resumes.
+
+    Args:
+        recipe: A shipped recipe's name, a file, or a mapping with a file's content.
+        out: The study's folder.
+        methods: The default is the recipe's own.
+        seeds: How many to run for each.
+        sweep: Maps a setting to the values that each method is run with.
+        only: One cell to run, as in `sampo:2`.
+        overrides: Settings by their dotted keys, as in `{"lora.rank": 8}`.
+
+    Returns:
+        What `study.json` holds, or None while some cell is not done. Its errors are those of `train`.
+    """
     folder = Path(out).expanduser().absolute()
     given = dict(overrides or {})
     plan = load_plan(recipe, given)

@@ -1,6 +1,7 @@
 """Environments that are made of tools, through runs, exports, servers and the command line."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -121,3 +122,30 @@ def test_the_readmes_tool_environment_is_ten_lines_and_passes_the_checks(tmp_pat
     (tmp_path / "money.py").write_text(example)
     results = json.loads(cli("check", "money:me/Money-v0", "--json", cwd=tmp_path).stdout)
     assert {result["status"] for result in results} == {"passed"}
+
+
+def test_all_skips_code_where_its_programs_are_missing(tmp_path):
+    done = cli(
+        "eval",
+        "all",
+        "--policy",
+        "expert",
+        "--data",
+        "builtin",
+        "--tasks",
+        1,
+        "--json",
+        cwd=tmp_path,
+        env=os.environ | {"PATH": ""},
+    )
+    assert (len(json.loads(done.stdout)["environments"]), "apt-get install bubblewrap" in done.stderr) == (7, True)
+
+
+def test_what_an_id_was_registered_with_is_no_departure(tmp_path):
+    name = f"{ROOT}/examples/library.py:me/Library-v0"
+
+    def departures(*flags):
+        done = cli("eval", name, "--policy", "random", "--tasks", 1, "--json", *flags, cwd=tmp_path)
+        return list(json.loads(done.stdout)["environments"]["me/Library-v0"]["departures"])
+
+    assert (departures(), departures("-o", "check=exact")) == ([], ["check"])

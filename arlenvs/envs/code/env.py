@@ -75,7 +75,7 @@ class CodeEnv(ToolEnv[State]):
     options: CodeOptions
     prompt = CodePrompt
     grader_version = GRADER_VERSION
-    _is_in_all = False  # it needs programs that pip does not install
+    _needs_programs = True
 
     def __init__(self, **options: Any) -> None:
         self._session: Session | None = None

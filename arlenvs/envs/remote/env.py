@@ -34,7 +34,19 @@ _USUAL_KEYS = {
 
 
 def connect(url: str, **options: Any) -> Env[Any]:
-    """The environment that `arlenvs serve env` runs at `url`. The server fixes its options: any given must agree."""
+    """The environment that `arlenvs serve env` runs elsewhere.
+
+    Args:
+        url: The server's address, with its token if it has one.
+        **options: The server fixes the environment's options, so any that are given must agree with its own.
+
+    Returns:
+        An environment that plays, forks and restores like a local one.
+
+    Raises:
+        BackendError: The server does not answer.
+        OptionError: An option differs from the server's.
+    """
     return RemoteEnv(url, **options)
 
 
