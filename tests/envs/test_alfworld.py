@@ -351,9 +351,14 @@ def test_a_fuzzed_problem_plays_or_is_a_data_error(tmp_path_factory, game, seed,
         env.reset()
     except arlenvs.DataError:
         return
+    winnable = env.solve() is not None
+    assert winnable or edits
     random_play(env, random.Random(seed), 5)
     env.expert()
-    assert env.solve() is None or wins(env, env.solve())
+    if winnable:
+        assert wins(env, env.solve())
+    else:
+        assert env.solve() is None
 
 
 @pytest.mark.slow

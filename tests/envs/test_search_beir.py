@@ -64,6 +64,11 @@ def test_queries_that_cannot_be_scored_say_why(tmp_path):
     (beir(data := tmp_path) / "corpus.jsonl").unlink()
     with pytest.raises(arlenvs.DataError, match=r"no answers.*qrels and corpus beside it"):
         len(make(data).tasks)
-    (data / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\nq1\td2\thigh\n")
+
+
+@pytest.mark.parametrize("score", ["high", "", "NaN", "inf"])
+def test_a_judgment_without_a_number_is_refused(tmp_path, score):
+    beir(data := tmp_path)
+    (data / "qrels/test.tsv").write_text(f"query-id\tcorpus-id\tscore\nq1\td2\t{score}\n")
     with pytest.raises(arlenvs.DataError, match=r"test\.tsv, line 2: a judgment"):
         len(make(data, split="test").tasks)

@@ -268,4 +268,7 @@ def test_any_text_loads_and_plays_or_is_a_data_error(tmp_path_factory, text):
     except arlenvs.DataError:
         return
     env.reset(seed=0)
-    assert env.solve() is None or wins(env, env.solve())
+    if (commands := env.solve()) is None:
+        assert shortest_by_brute_force(env) == math.inf
+    else:
+        assert wins(env, commands)

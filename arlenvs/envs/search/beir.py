@@ -1,5 +1,6 @@
 """BEIR's layout: `queries.jsonl` and `corpus.jsonl`, beside a folder `qrels` that judges passages for each split."""
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -88,9 +89,12 @@ def judged_queries(judgments: Iterable[Path]) -> dict[str, list[str]]:
         cells = {column_key(name): scalar(value) for name, value in row.values.items()}
         try:
             query, passage, score = (cells[name] for name in _JUDGMENT_COLUMNS)
-            relevant[query] += [passage] * (float(score) > 0)
+            relevance = float(score)
         except (KeyError, ValueError):
-            raise DataError(f"{row.where}: a judgment has a query-id, a corpus-id and a number for score.") from None
+            relevance = math.nan
+        if not math.isfinite(relevance):
+            raise DataError(f"{row.where}: a judgment has a query-id, a corpus-id and a number for score.")
+        relevant[query] += [passage] * (relevance > 0)
     return dict(relevant)
 
 
