@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 
 from docker_daemon import docker_client  # noqa: F401
-from support import ENVS, ROOT
+from support import ENVS, ROOT, unavailable
 
 pytestmark = pytest.mark.slow
 
+NEWEST_PYTHON = "3.15"
 UV = Path(sys.executable).with_name("uv")
 TIME_SERVER = Path(sys.executable).with_name("mcp-server-time")
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
@@ -77,13 +78,30 @@ def install_with_our_torch(folder, requirement):
         (packages / name).symlink_to(torch.locate_file(name))
 
 
-def test_the_core_install_plays_everything_and_names_what_it_lacks(wheel, folder):
-    run(folder, sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--quiet", wheel)
+def check_the_main_job(folder):
     summary = json.loads(
         run(folder, "venv/bin/arlenvs", "eval", "all", "--policy", "expert", "--tasks", "20", "--json")
     )
     assert summary["complete"]
     assert [env["success"]["mean"] > 0.9 for env in summary["environments"].values()] == [True] * len(ENVS)
+
+
+def test_the_main_job_runs_on_the_newest_python_as_conda_builds_it(wheel, tmp_path):
+    if not shutil.which("micromamba"):
+        unavailable("micromamba is not installed")
+    run(
+        tmp_path, "micromamba", "create", "-y", "-p", tmp_path / "conda", "-c", "conda-forge", f"python={NEWEST_PYTHON}"
+    )
+    run(tmp_path, "conda/bin/python", "-m", "venv", "venv")
+    run(tmp_path, "venv/bin/pip", "install", "--quiet", wheel)
+    check_the_main_job(tmp_path)
+    assert "testbed.pth" not in next(tmp_path.glob("runs/*/episodes.jsonl")).read_text()
+    shutil.rmtree(tmp_path / "conda")
+
+
+def test_the_core_install_plays_everything_and_names_what_it_lacks(wheel, folder):
+    run(folder, sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--quiet", wheel)
+    check_the_main_job(folder)
     assert "arlarena" in run(folder, "venv/bin/arlenvs", "list")
     assert "evaluate(" in run(folder, "venv/bin/python", "-c", "from arlenvs import *; import arlenvs; help(arlenvs)")
     for extra, command in {

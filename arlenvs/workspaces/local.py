@@ -3,10 +3,10 @@
 import os
 import re
 import selectors
-import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import weakref
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
 
 from arlenvs.errors import BackendError, FatalBackendError
 from arlenvs.net.client import allow_many_connections
@@ -71,7 +73,7 @@ class LocalShell:
             self._start(layers, keep_in)
         except BaseException as error:
             self.close()
-            if isinstance(error, OSError):
+            if isinstance(error, OSError | psutil.Error):
                 raise BackendError(f"Cannot start a workspace: {error}.") from None
             raise
 
@@ -87,7 +89,7 @@ class LocalShell:
             time.sleep(_POLL_SECONDS)
             stop = self._passed_limit(self._usage()) or self._ask("", output, _START_SECONDS)[1]
         if stop:
-            self._kill()
+            _end_first(self._first_process, self._process)
         with suppress(BlockingIOError):
             output += os.read(self._output, 1 << 20)
         return CommandResult(None if stop else int(answer.rstrip(b"+")), bytes(output), stop)
@@ -98,15 +100,16 @@ class LocalShell:
 
     @property
     def has_ended(self) -> bool:
-        with selectors.PollSelector() as selector:
-            selector.register(self._first_process, selectors.EVENT_READ)
-            return bool(selector.select(0))
+        with suppress(psutil.NoSuchProcess):
+            return not self._first_process.is_running() or self._first_process.status() == psutil.STATUS_ZOMBIE
+        return True
 
     def _start(self, layers: Sequence[Path], keep_in: Path | None) -> None:
         limits = self._limits
         self._socket, theirs = socket.socketpair()
         self._held.enter_context(self._socket)
-        self._input = self._held.enter_context(os.fdopen(os.memfd_create("input"), "wb"))
+        self._input = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        os.fchmod(self._input.fileno(), 0o444)  # it has no name, and another user opens it through /proc
         self._output, printed = os.pipe()
         self._held.callback(os.close, self._output)
         os.set_blocking(self._output, False)
@@ -136,7 +139,7 @@ class LocalShell:
         upper = os.open(f"/proc/{inner}/root{bubblewrap.UPPER}", os.O_RDONLY)
         self._held.callback(os.close, upper)
         self._upper = UpperFolder(upper, limits.disk_mb << 20)
-        self._first_process = os.pidfd_open(self._pid)
+        self._first_process = psutil.Process(self._pid)  # which never signals another process that took its id
         self._held.callback(_end_first, self._first_process, self._process)
 
     def _ask(self, script: str, output: bytearray, seconds: float) -> tuple[bytes, Stop | None]:
@@ -179,11 +182,6 @@ class LocalShell:
             return "memory"
         return "processes" if usage.threads > self._limits.processes else None
 
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._first_process, signal.SIGKILL)
-        self._process.wait()  # which ends only after every process inside has
-
 
 def _share_of_a_core(running: int) -> float:
     """How fast a workspace with this many running processes gets on. One that sleeps loses nothing to others."""
@@ -209,11 +207,10 @@ def _release(held: ExitStack, process: int) -> None:
         held.close()
 
 
-def _end_first(descriptor: int, outermost: "subprocess.Popen[bytes]") -> None:
-    with suppress(ProcessLookupError):
-        signal.pidfd_send_signal(descriptor, signal.SIGKILL)
-    os.close(descriptor)
-    outermost.wait()
+def _end_first(first: psutil.Process, outermost: "subprocess.Popen[bytes]") -> None:
+    with suppress(psutil.NoSuchProcess):
+        first.kill()
+    outermost.wait()  # which ends only after every process inside has
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:

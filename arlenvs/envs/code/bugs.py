@@ -193,7 +193,8 @@ def _pinned(environment: Environment, project: Source, files: Sequence[Change]) 
     with_pip = builds.python(environment.python, with_pip=True)
     probe = local_image([with_pip, builds.checkout(project, install=install, version="", commits=False)])
     with _BACKEND.open(probe) as shell:
-        listed = required(shell.run("python -m pip list --format=freeze --exclude-editable 2>&-"), "list the packages")
+        freeze = "python -m pip list --format=freeze --exclude-editable 2>/dev/null"
+        listed = required(shell.run(freeze), "list the packages")
     pins = [pin for pin in listed.decode().split() if pin.partition("==")[0] not in ("pip", "setuptools", "wheel")]
     return environment.model_copy(update={"pip": pins})
 

@@ -25,7 +25,8 @@ VARIABLES = {
     "PAGER": "cat",
 }
 
-_TIDY = "cd /; rm -rf /tmp/* /tmp/.[!.]* ~/.cache ~/.conda ~/.mamba"
+# A Python that is installed in one of these folders is mounted there, read-only, and stays.
+_TIDY = "cd /; rm -rf /tmp/* /tmp/.[!.]* ~/.cache ~/.conda ~/.mamba 2>/dev/null || true"
 # Later releases have dropped what the projects of those years need in order to install.
 _OLD_TOOLS = "'pip<25' 'setuptools<76' wheel"
 # Nothing that git held before is left: no later commit, tag, reflog or loose object.
@@ -59,10 +60,11 @@ find . -name .git -prune -o -name .venv -prune -o -type f -name '*.py' -print0 |
 tar -xf /tmp/all.tar
 rm /tmp/all.tar
 """
+# Python 3.15 complains of a missing folder each time it starts, and the model would read that.
 _IMPORTABLE = f"""
 packages=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 mkdir -p "$packages"
-printf '%s\\n' {ROOT} {ROOT}/src >"$packages/testbed.pth"
+for folder in {ROOT} {ROOT}/src; do [ ! -d "$folder" ] || echo "$folder"; done >"$packages/testbed.pth"
 """
 OWN_INSTALL = f"""
 if [ -f setup.py ] || [ -f pyproject.toml ]; then

@@ -89,7 +89,8 @@ def _mend(problem: Problem, module: str, source: str, tests: str) -> str | None:
     versions = [fault.apply(encoded).decode() for fault in faults_in(encoded) if fault.kind in REVERSIBLE]
     with problem.backend.open(problem.image) as shell:
         request = json.dumps([module, tests, versions]).encode()
-        found = required(shell.run(f"cd /tmp; python -c {shlex.quote(_TRY_EACH)} 2>&-", request), "try changes")
+        script = f"cd /tmp; python -c {shlex.quote(_TRY_EACH)} 2>/dev/null"
+        found = required(shell.run(script, request), "try changes")
     return versions[int(found)] if found.strip().isdigit() else None
 
 

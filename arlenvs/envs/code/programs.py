@@ -288,4 +288,5 @@ def _parsed(code: str) -> Sequence[ast.stmt] | None:
 @cache
 def _runner_command() -> str:
     """With a fixed hash seed, so that a program's verdict does not depend on the order of a set."""
-    return f"PYTHONHASHSEED=0 exec python -s -c {shlex.quote(Path(runner.__file__).read_text(encoding='utf-8'))}"
+    source = shlex.quote(Path(runner.__file__).read_text(encoding="utf-8"))
+    return f"PYTHONHASHSEED=0 exec python -s -c {source} 2>/dev/null"

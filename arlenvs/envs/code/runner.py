@@ -121,8 +121,11 @@ def together(request: dict[str, Any]) -> Any:
 
 def script(request: dict[str, Any]) -> Any:
     """What a whole program prints, whatever its exit code."""
-    for number, name in ((0, "input"), (1, "output")):
-        os.dup2(os.memfd_create(name), number)
+    import tempfile  # on demand: it is slow to load
+
+    for number in (0, 1):
+        with tempfile.TemporaryFile() as file:
+            os.dup2(file.fileno(), number)
     with open(0, "w", closefd=False) as given:
         given.write(request["input"])
     os.lseek(0, 0, os.SEEK_SET)
