@@ -148,12 +148,12 @@ def test_every_stored_token_of_an_agents_is_the_samplers(small, tmp_path):
 @pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
 def test_a_critic_a_judge_and_trees_take_steps_on_two_ranks(small, tmp_path):
     recipe = small | EVERYTHING | {"sampler": "vllm", "ray": {"ranks": 2}, "steps": 3, "group_size": 6}
+    recipe["judge"] = recipe["judge"] | {"band": [0, 1]}  # so that it learns at each step, whatever is won
     command("run", saved(recipe, tmp_path), "--out", tmp_path / "run")
     lines = steps_of(tmp_path / "run")
     assert all(line["critic/grad_norm"] > 0 and line["branching/tokens_saved"] > 0 for line in lines)
     assert max(line["policy/sampler_gap_max"] for line in lines) < 1e-3
-    judge_gaps = [line["judge/sampler_gap"] for line in lines if "judge/sampler_gap" in line]
-    assert (len(judge_gaps) > 1, max(judge_gaps) < 1e-3) == (True, True)
+    assert all(line["judge/grad_norm"] > 0 and line["judge/sampler_gap"] < 1e-3 for line in lines)
 
 
 @pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
