@@ -22,7 +22,7 @@ class Address(NamedTuple):
 
 
 class AgentTask:
-    """One episode, as an agent sees it. It can be used from any thread and any event loop.
+    """One episode, as an agent sees it. Only `Agent` makes one. It can be used from any thread and any event loop.
 
     Attributes:
         instruction: What is to be done.
@@ -33,18 +33,18 @@ class AgentTask:
         mcp_url: An MCP server with `tools` and `step`. It holds the key.
     """
 
-    def __init__(self, session: Session, address: Address) -> None:
-        self._session = session
-        self.instruction: str = session.info["instruction"]
-        self.model = session.model_name
-        self.api_key = address.key
-        self.base_url = f"{address.url}/v1"
-        self.anthropic_base_url = address.url
-        self.mcp_url = f"{address.url}/{address.key}/mcp"
+    def __init__(self, _session: Session, _address: Address) -> None:
+        self._session = _session
+        self.instruction: str = _session.info["instruction"]
+        self.model = _session.model_name
+        self.api_key = _address.key
+        self.base_url = f"{_address.url}/v1"
+        self.anthropic_base_url = _address.url
+        self.mcp_url = f"{_address.url}/{_address.key}/mcp"
 
     @property
     def observation(self) -> str:
-        """The latest one."""
+        """What the environment showed last."""
         observation: str = self._session.info["observation"]
         return observation
 

@@ -98,7 +98,8 @@ def _messages_in(row: dict[str, Any]) -> list[Any]:
 def _checked(message: Any, row: Row) -> Message:
     fields = message if isinstance(message, dict) else {}
     role, content = str(fields.get("role")).strip().lower(), fields.get("content")
-    if role not in _ROLES or not (isinstance(content, str) or (content is None and fields.get("tool_calls"))):
+    may_be_empty = role == "tool" or fields.get("tool_calls")
+    if role not in _ROLES or not isinstance(content, str | None) or not (content or may_be_empty):
         raise DataError(f"{row.where}: a message has text as its content, and one of the roles {', '.join(_ROLES)}.")
     return {key: fields[key] for key in _MESSAGE_KEYS if fields.get(key)} | {"role": role, "content": content or ""}
 

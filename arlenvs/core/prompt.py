@@ -235,7 +235,7 @@ class Prompt:
         command = self._read_call(reply) if self.style.use_tools else self.read_command(answer)
         # A reply that a limit cut short may have lost a part of its command too.
         if not (command or self.style.use_tools or reply.cut_short or self.style.reading == "classic"):
-            return Parsed(self.clean(self.read_command(self.complete(answer))), False)
+            return Parsed(self.clean(self.read_command(self.complete_command(answer))), False)
         reasoned = bool(reasoning or (reply.reasoning or "").strip())
         return Parsed(self.clean(command), bool(command) and (reasoned or not self.style.think_required))
 
@@ -244,7 +244,7 @@ class Prompt:
         block = self._block(answer)
         return block.content if block else ""
 
-    def complete(self, answer: str) -> str:
+    def complete_command(self, answer: str) -> str:
         """A reply in which no command was found, with the closing tag that it may lack."""
         return with_block_closed(answer, *self.command_tags)
 
@@ -256,7 +256,7 @@ class Prompt:
         if parsed.command:
             if self.style.think_required and not (reasoning or reply.reasoning):
                 return "Your last reply had no reasoning."
-            if self.complete(answer) != answer:
+            if self.complete_command(answer) != answer:
                 return "Your last reply did not close its command."
             return "Your last reply did not have the form that is asked for."
         if reply.cut_short:

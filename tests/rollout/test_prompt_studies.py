@@ -99,6 +99,7 @@ def test_bad_prompt_options_are_named_before_play(tmp_path):
         ({"examples": tmp_path / "absent.jsonl"}, "no file or folder .*absent.jsonl"),
         ({"system_file": tmp_path / "absent.txt"}, "no file or folder .*absent.txt"),
         ({"examples": write_jsonl(tmp_path / "e.jsonl", [*PAIR, {"role": "me"}])}, "line 3: a message has"),
+        ({"examples": write_jsonl(tmp_path / "f.jsonl", [{"role": "user", "content": ""}])}, "line 1: a message has"),
         ({"examples": tmp_path}, "not a run folder"),
         ({"examples": lost.path}, "has won 0 tasks"),
         ({"system": "a", "system_file": "b"}, "either system or system_file"),

@@ -66,13 +66,13 @@ class MathPrompt(Prompt):
             is_well_formed = replies.boxed_answer(command, classic=self.style.reading == "classic") is not None
         _, code, answer = self._read(command)
         if code is None and not answer and is_text and self.style.reading == "current":
-            return Parsed(command if reply.cut_short else self.complete(command), False)
+            return Parsed(command if reply.cut_short else self.complete_command(command), False)
         return Parsed(command, is_well_formed and (code is not None or answer is not None))
 
     def read_command(self, answer: str) -> str:
         return answer.strip()
 
-    def complete(self, answer: str) -> str:
+    def complete_command(self, answer: str) -> str:
         return replies.completed(answer)
 
     def echo(self, reply: Reply, command: str) -> str:
