@@ -9,6 +9,8 @@ from contextlib import nullcontext
 
 import pytest
 
+import arlenvs
+
 from support import ROOT, cli, python_of, serving
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "data/README.md"]
@@ -49,12 +51,26 @@ def test_a_program_runs(code, folder):
     with serving("env", "sokoban", "--data", "builtin") if SERVER in code else nullcontext(SERVER) as url:
         done = subprocess.run([*python, "-c", code.replace(SERVER, url)], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
+    assert done.stdout.strip() or not re.search(r"^ *print\(", code, re.MULTILINE)
+    check_runs(folder)
+
+
+def check_runs(folder):
+    """Every run is whole, and the expert has won most of its own."""
+    for manifest in folder.rglob("run.json"):
+        run = arlenvs.Run(manifest.parent)
+        assert run.summary()["complete"]
+        experts = [each for each in run.episodes() if {turn.player for turn in each.turns} == {"expert"}]
+        assert sum(episode.success for episode in experts) >= 0.8 * len(experts)
 
 
 @pytest.mark.parametrize("commands", list(sessions()))
 def test_the_commands_of_a_page_run_in_order(commands, folder):
     for command in commands:
-        cli(*shlex.split(command), cwd=folder, input="")
+        assert cli(*shlex.split(command), cwd=folder, input="").stdout.strip()
+        for written in re.findall(r"--(?:out|html) (\S+)", command):
+            assert (folder / written).stat().st_size
+    check_runs(folder)
 
 
 # With these, a tutorial takes the same path through the code in a fraction of its time.
@@ -65,24 +81,33 @@ BRIEF = {
 }
 
 
+def unspaced(text):
+    return "".join(text.split())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
-def test_a_tutorial_runs_from_an_empty_folder(page, tmp_path):
-    commands = 0
+def test_a_tutorial_runs_from_an_empty_folder_and_prints_what_it_shows(page, tmp_path):
+    printed = ""
+    is_whole = True
     for prose, kind, block in re.findall(r"(.*?)```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
         if kind == "python" and (saved := re.search(r"Save [\w ]+ as `(\w+\.py)`", prose)):
             assert (ROOT / "examples" / saved[1]).read_text().endswith(block)
             (tmp_path / saved[1]).write_text(block)
         elif kind == "python":
             subprocess.run([sys.executable, "-c", block], cwd=tmp_path, check=True)
+        elif kind == "text" and is_whole:
+            assert [line for line in block.splitlines() if unspaced(line) not in unspaced(printed)] == []
         for line in (line for line in block.splitlines() if kind == "sh" and line.startswith("arlenvs")):
             brief = "".join(f" {flags}" for start, flags in BRIEF.items() if re.match(start, line))
+            is_whole = is_whole and not brief
             program, *arguments = shlex.split(line + brief)
             command = [sys.executable, "-m", program.replace("-", "_"), *arguments]
             done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr[-3000:]
-            commands += 1
-    assert commands
+            printed += done.stdout
+    assert printed
+    check_runs(tmp_path)
 
 
 @pytest.mark.parametrize("page", [*PAGES, *TUTORIALS], ids=lambda page: str(page.relative_to(ROOT)))

@@ -59,6 +59,25 @@ def only_env(done):
     return env
 
 
+def checked_episodes(folder, *, is_chat=True, **options):
+    """Those of a run which replays, and whose recorded prompts are as long as what the server read."""
+    from transformers import AutoTokenizer
+
+    spell = AutoTokenizer.from_pretrained(MODEL)
+    assert arlenvs.replay(folder, options=options)["confirmed"]
+    episodes = list(arlenvs.Run(folder).episodes())
+    for episode in episodes:
+        for number, turn in enumerate(episode.turns):
+            messages = episode.prompt(number)
+            if is_chat:
+                ids = spell.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+            else:
+                ids = spell.encode("".join(message["content"] for message in messages))
+            assert turn.reply.usage.prompt_tokens == len(ids)
+            assert turn.reply.usage.completion_tokens > 0
+    return episodes
+
+
 def test_a_run_on_the_real_alfworld_games_is_killed_on_workers_and_resumed_in_one_process(model, reference, tmp_path):
     games = reference / "alfworld/games-current.tar.xz"
     log = tmp_path / "episodes.jsonl"
@@ -89,23 +108,37 @@ def test_alfworld_with_reacts_examples(model, reference, tmp_path):
     options = ("--data", reference / "alfworld/games-current.tar.xz", "--tasks", 1, "-o", "max_turns=2")
     env = only_env(cli("eval", "alfworld", *react, *options, "--max-tokens", 16, *model, "--out", tmp_path, "--json"))
     assert (env["turns"], env["stop_reasons"]) == (2, {"max_turns": 1})
+    (episode,) = checked_episodes(tmp_path, is_chat=False)
+    first, second = episode.turns
+    answer = "OK." if first.command.startswith("think:") else second.observation
+    assert episode.prompt(1)[-1]["content"].endswith(f"{first.command}\n{answer}\n>")
+    assert not any("\n" in turn.reply.text for turn in episode.turns)
 
 
 def test_webshop(model, reference, tmp_path):
     options = ("--data", reference / "webshop", "--tasks", 1, "-o", "max_turns=2", "--max-tokens", 16)
-    assert only_env(cli("eval", "webshop", *options, *model, "--out", tmp_path, "--json"))["turns"] == 2
+    cli("eval", "webshop", *options, *model, "--out", tmp_path)
+    (episode,) = checked_episodes(tmp_path)
+    assert [episode.info["instruction"] in episode.prompt(turn)[-1]["content"] for turn in (0, 1)] == [True, True]
 
 
-def test_gsm8k(model, reference, tmp_path):
-    options = ("--data", reference / "math/gsm8k_test.jsonl.xz", "--tasks", 2, "--max-tokens", 32)
-    assert only_env(cli("eval", "math", *options, *model, "--out", tmp_path, "--json"))["finished"] == 2
+def test_on_gsm8k_the_server_and_transformers_give_the_same_greedy_episodes(model, reference, tmp_path):
+    options = ("--data", reference / "math/gsm8k_test.jsonl.xz", "--tasks", 2, "--max-tokens", 16, "--temperature", 0)
+    cli("eval", "math", *options, *model, "--out", tmp_path / "served")
+    cli("eval", "math", *options, "--policy", "hf", "--model", MODEL, "--out", tmp_path / "local")
+    served, local = (
+        {episode.task_id: ([turn.reply.text for turn in episode.turns], episode.score) for episode in episodes}
+        for episodes in map(checked_episodes, (tmp_path / "served", tmp_path / "local"))
+    )
+    assert (served, len(served)) == (local, 2)
 
 
 def test_nq_through_the_server(model, reference, tmp_path):
     data = reference / "search/nq"
     with serving("retriever", data) as url:
         options = ("--data", data, "-o", f"retriever={url}", "--tasks", 2, "--max-tokens", 16)
-        assert only_env(cli("eval", "search", *options, *model, "--out", tmp_path, "--json"))["finished"] == 2
+        cli("eval", "search", *options, *model, "--out", tmp_path)
+        assert len(checked_episodes(tmp_path, retriever=url)) == 2
 
 
 def test_a_wrong_model_name_stops_the_run(model, tmp_path):
