@@ -61,6 +61,8 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ARLENVS_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("RAY_worker_niceness", "0")  # or the tests that run beside Ray's would starve its workers
+        # vLLM's CPU build then runs the model in its core, which spares each start a process and its imports.
+        patch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
         for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "ALFWORLD_DATA"):
             patch.delenv(name, raising=False)
         yield

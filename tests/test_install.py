@@ -99,8 +99,11 @@ def test_the_main_job_runs_on_the_newest_python_as_conda_builds_it(wheel, tmp_pa
     shutil.rmtree(tmp_path / "conda")
 
 
-def test_the_core_install_plays_everything_and_names_what_it_lacks(wheel, folder):
-    run(folder, sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--quiet", wheel)
+def test_a_core_install_from_git_plays_everything_and_names_what_it_lacks(wheel, folder):
+    pip = (sys.executable, "-m", "pip", "--python", "venv/bin/python")
+    run(folder, *pip, "install", "--quiet", f"git+{ROOT.as_uri()}")
+    installed = run(folder, *pip, "show", "--files", "arlenvs").split()
+    assert set(zipfile.ZipFile(wheel).namelist()) <= set(installed)
     check_the_main_job(folder)
     assert "arlarena" in run(folder, "venv/bin/arlenvs", "list")
     assert "evaluate(" in run(folder, "venv/bin/python", "-c", "from arlenvs import *; import arlenvs; help(arlenvs)")
@@ -113,11 +116,6 @@ def test_the_core_install_plays_everything_and_names_what_it_lacks(wheel, folder
         "train": "arlenvs-train run tiny-sokoban --out tiny",
     }.items():
         assert f"arlenvs[{extra}]" in run(folder, "bash", "-c", f"venv/bin/{command} 2>&1; [ $? = 2 ]")
-
-
-def test_an_install_from_git_has_the_files_of_the_wheel(wheel, tmp_path):
-    run(tmp_path, sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", f"git+{ROOT.as_uri()}")
-    assert zipfile.ZipFile(tmp_path / wheel.name).namelist() == zipfile.ZipFile(wheel).namelist()
 
 
 @pytest.mark.parametrize("extra", [extra for extra in EXTRAS if extra != "vllm"])

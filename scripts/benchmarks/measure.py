@@ -89,7 +89,10 @@ def peer_python(name: str, requirements: list[str]) -> Path:
     if not (venv / "ready").exists():
         print(f"  installing {' '.join(requirements)} ...", flush=True)
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/python", "-m", "pip", "install", "--quiet", *requirements], check=True)
+        # ALFWorld's planner is compiled for minutes, in part for debugging symbols. This flag undoes its own -g.
+        variables = os.environ | {"CXXFLAGS": "-gtoggle"}
+        install = ["-m", "pip", "install", "--quiet", "--no-compile", *requirements]
+        subprocess.run([venv / "bin/python", *install], check=True, env=variables)
         (venv / "ready").touch()
     return venv / "bin/python"
 

@@ -1,6 +1,7 @@
 """verl's own data set, worker and configuration, with a stand-in token server."""
 
 import asyncio
+from functools import cache
 from itertools import compress
 
 import hydra
@@ -15,9 +16,10 @@ from verl.workers.rollout.replica import TokenOutput
 import arlenvs
 from arlenvs.adapters.verl import CONFIG
 
-from support import ENVS, cli, expert_replies
+from support import ENVS, expert_replies
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+load_tokenizer = cache(transformers.AutoTokenizer.from_pretrained)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +34,7 @@ class StandIn:
     """Spells each reply a letter at a time, so that encoding it again would show."""
 
     def __init__(self, model, replies):
-        spell = transformers.AutoTokenizer.from_pretrained(model)
+        spell = load_tokenizer(model)
         self.replies = [
             [id_ for letter in r.text for id_ in spell.encode(letter)] + [spell.eos_token_id] for r in replies
         ]
@@ -48,7 +50,9 @@ class StandIn:
 
 def played(name, model, folder, server, entry=None, response_length=7000, keep_rows=False):
     """A group of two on the first task."""
-    cli("tasks", name, "--data", "builtin", "--format", "verl", "--out", folder / "rows.parquet", "--overwrite")
+    rows = model / f"{name}.parquet"
+    if not rows.exists():
+        arlenvs.write_tasks(name, rows, format="verl", options={"data": "builtin"})
     entry = {"chat": {"actions": "tags"}} | (entry or {})  # the model's template shows no tools
     (folder / "loop.yaml").write_text(yaml.safe_dump([yaml.safe_load(CONFIG.read_text())[0] | entry]))
     rollout = {
@@ -65,7 +69,7 @@ def played(name, model, folder, server, entry=None, response_length=7000, keep_r
 
     async def run():
         worker = AgentLoopWorker(config, server)
-        dataset = RLHFDataset(str(folder / "rows.parquet"), worker.tokenizer, config.data)
+        dataset = RLHFDataset(str(rows), worker.tokenizer, config.data)
         if keep_rows:  # only the worker of the v1 trainer, which needs a cluster, takes a list
             worker._agent_loop_postprocess = lambda output, validate, **row: asyncio.sleep(0, output)
             worker._postprocess = lambda outputs, **more: outputs

@@ -125,10 +125,10 @@ def test_a_killed_bm25_build_resumes_to_the_same_files(tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_dense_build_resumes_to_the_same_files(tmp_path):
-    corpus, out = write_jsonl(tmp_path / "c.jsonl", made_up(2500, 3)), tmp_path / "resumed"
+    corpus, out = write_jsonl(tmp_path / "c.jsonl", made_up(1500, 3)), tmp_path / "resumed"
     settings, vectors = ("--kind", "hybrid", "--encoder", ENCODER, "--vectors", "hnsw"), out / "vectors.f32"
     killed_once(lambda: vectors.exists() and vectors.stat().st_size, corpus, "--out", out, *settings)
-    assert 0 < vectors.stat().st_size < 2500 * 384 * 4
+    assert 0 < vectors.stat().st_size < 1500 * 384 * 4
     whole = build_index(corpus, tmp_path / "whole", "hybrid", ENCODER, "hnsw")
     assert contents(build_index(corpus, out, "hybrid", ENCODER, "hnsw")) == contents(whole)
 

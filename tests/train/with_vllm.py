@@ -171,17 +171,6 @@ def test_pictures_and_text_mix_on_two_ranks(narrow_smolvlm, tmp_path):
     assert lines[1]["policy/kl_to_start"] > 0
 
 
-@pytest.mark.skipif(GPUS, reason="it compares in float32 on the CPU")
-def test_an_agent_trains_on_ray_asynchronously(small, tmp_path):
-    recipe = small | {"sampler": "vllm", "staleness": 1, "steps": 3, "groups": 2, "mini_batch_rows": None}
-    recipe |= {"agent": "own_agents:delegating", "validation": {"tasks": 2}}
-    command("run", saved(recipe, tmp_path), "--out", tmp_path / "run", cwd=ROOT / "tests/agents")
-    first, _, last = lines = steps_of(tmp_path / "run")
-    assert [(line["update/first_ratio_error"], line["train/agent_troubles"]) for line in lines] == [(0, 0)] * 3
-    assert (first["policy/sampler_gap_max"] < 1e-3, last["policy/token_age_max"] <= 1) == (True, True)
-    assert "validation/success" in last
-
-
 def test_gpu_only_calls_fit_the_installed_signatures(small, start, monkeypatch):
     for sharing, backend in ((True, "ipc"), (False, "nccl")):
         recipe = Recipe.parse(
@@ -269,26 +258,24 @@ def test_two_nodes_finish_although_a_worker_and_an_engine_are_killed(small, tmp_
     assert max(line["policy/sampler_gap_max"] for line in lines) < 1e-3
 
 
-def test_ctrl_c_leaves_no_process(small, tmp_path):
-    recipe = saved(
-        small
-        | {
-            "sampler": "vllm",
-            "staleness": int(GPUS != 1),
-            "steps": 9999,
-            "device": None,
-            "ray": {"share_gpus": GPUS == 1},
-        },
-        tmp_path,
-    )
-    with subprocess.Popen([*TRAIN, "run", recipe, "--out", tmp_path / "run"], cwd=ROOT) as training:
+def test_an_agent_trains_asynchronously_until_ctrl_c_which_leaves_no_process(small, tmp_path):
+    recipe = small | {"sampler": "vllm", "staleness": int(GPUS != 1), "device": None, "ray": {"share_gpus": GPUS == 1}}
+    recipe |= {"steps": 9999, "groups": 2, "mini_batch_rows": None}
+    recipe |= {"agent": "own_agents:delegating", "validation": {"every": 3, "tasks": 2}}
+    arguments = ("run", saved(recipe, tmp_path), "--out", tmp_path / "run")
+    with subprocess.Popen([*TRAIN, *arguments], cwd=ROOT / "tests/agents") as training:
         try:
-            wait_until(lambda: has_logged(tmp_path / "run", 3) or training.poll() is not None, 600)
+            wait_until(lambda: has_logged(tmp_path / "run", 4) or training.poll() is not None, 600)
             family = psutil.Process(training.pid).children(recursive=True)
         finally:
             training.send_signal(signal.SIGINT)
     assert training.returncode == 130
     wait_until(lambda: not any(map(is_alive, family)), 30)
+    first, _, third = lines = steps_of(tmp_path / "run")[:3]
+    assert [(line["update/first_ratio_error"], line["train/agent_troubles"]) for line in lines] == [(0, 0)] * 3
+    assert first["policy/sampler_gap_max"] < (0.5 if GPUS else 1e-3)
+    assert third["policy/token_age_max"] <= 1
+    assert "validation/success" in third
 
 
 @pytest.mark.parametrize(("needed", "placement"), [(1, {"ray.share_gpus": True}), (2, {"staleness": 1})])
