@@ -10,7 +10,7 @@ from arlenvs._support.settings import changes
 from arlenvs.core.types import classic_editions
 from arlenvs.errors import DataError
 from arlenvs.rollout.spec import EnvSource, EnvSpec
-from arlenvs.runs.manifest import MISREAD, READER
+from arlenvs.runs.manifest import MISREAD, READER, EnvRecord
 from arlenvs.runs.plan import options_by_env
 from arlenvs.runs.run import Run
 
@@ -41,7 +41,10 @@ def recorded_spec(run: Run, env_id: str, options: Mapping[str, Any], **more: Any
     recorded |= {key: value for key, value in record.given_options.items() if key not in options_type.local}
     recorded |= options_type._safe_to_rebuild(record.options)
     recorded |= {"data": record.data, "split": record.split, "max_turns": record.max_turns}
-    known = {key: value for key, value in recorded.items() if key in options_type.model_fields}
+    settable = options_type.model_fields.keys() - _left_to_registration(record, source)
+    known = {key: value for key, value in recorded.items() if key in settable}
+    if _played_rows(record) and "data" in known and "data" not in options:
+        raise DataError(f"{run.path} played rows from Python, and holds no copy. Give them as the option data.")
     spec = EnvSpec.of(source, options={**known, **options}, chat_options=record.given_chat, purpose=None, **more)
     spec = spec.continuing(record.chat)
     try:
@@ -64,6 +67,19 @@ def check_as_recorded(run: Run, env_id: str, *, was: Mapping[str, Any], now: Map
     for key, (recorded, found) in changes(was, now).items():
         if key in was:
             raise DataError(f"{run.path}: {env_id} had {key} {recorded!r}, and here has {found!r}. {remedy}")
+
+
+def _left_to_registration(record: EnvRecord, source: EnvSource) -> set[str]:
+    """A record holds neither code nor rows, but the user's registration of the id may."""
+    registered = source.registration.kwargs if source.registration else {}
+    unrecorded = {*source.env_class.options_type.local} - record.departures.keys()
+    if _played_rows(record):
+        unrecorded.add("data")
+    return unrecorded & registered.keys()
+
+
+def _played_rows(record: EnvRecord) -> bool:
+    return record.data == "rows" and "data" not in record.given_options
 
 
 def _source(env_id: str) -> EnvSource:

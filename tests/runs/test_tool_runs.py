@@ -149,3 +149,20 @@ def test_what_an_id_was_registered_with_is_no_departure(tmp_path):
         return list(json.loads(done.stdout)["environments"]["me/Library-v0"]["departures"])
 
     assert (departures(), departures("-o", "check=exact")) == ([], ["check"])
+
+
+def test_a_run_is_played_again_with_the_rows_and_tools_of_its_registration(tmp_path):
+    name = f"{ROOT}/examples/library.py:me/Library-v0"
+    for out, more in (("usual", ()), ("exact", ("-o", "check=exact"))):
+        cli("eval", name, "--policy", f"{ROOT}/examples/readers.py:hasty", *more, "--out", tmp_path / out)
+        assert json.loads(cli("replay", tmp_path / out, "--env", name, "--json").stdout)["matching"] == 30
+    said = cli("diagnose", tmp_path / "usual", "--env", name).stdout
+    assert ("no turn is judged" in said, "fatal" in said) == (True, False)
+
+
+def test_rows_from_python_are_asked_for_again(tmp_path):
+    rows = [{"question": "One?", "answer": "1"}]
+    run = arlenvs.evaluate("tools", lambda messages: "1", data=rows, out=tmp_path)
+    with pytest.raises(arlenvs.DataError, match="played rows from Python"):
+        arlenvs.replay(run)
+    assert arlenvs.replay(run, options={"data": rows})["confirmed"]
