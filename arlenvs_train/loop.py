@@ -35,7 +35,7 @@ def train_rl(engine: Engine, folder: StageFolder) -> None:
     tasks = TaskSource(recipe, engine.specs, counters.drawn, counters.curriculum)
     judge = Judge(recipe, engine.judge_sampler) if recipe.judge else None
     engine.publish(counters.step)
-    with Metrics(folder.path, recipe, recipe.steps, counters.step) as metrics:
+    with Metrics("RL", folder.path, recipe, steps=recipe.steps, done=counters.step) as metrics:
         if counters.step == 0:
             metrics.log(counters, validate(engine, folder.path, 0))
         for step in range(counters.step + 1, recipe.steps + 1):

@@ -21,8 +21,9 @@ _LINES_WITHOUT_A_TERMINAL = 20
 
 
 class Metrics(ExitStack):
-    def __init__(self, folder: Path, settings: Common, steps: int, done: int) -> None:
+    def __init__(self, stage: str, folder: Path, settings: Common, *, steps: int, done: int) -> None:
         super().__init__()
+        self._stage = stage
         self._history = read_metrics(folder)
         self._steps = steps
         self._shown: dict[str, float] = {}
@@ -30,7 +31,7 @@ class Metrics(ExitStack):
         self._trackers = [self._tensorboard(folder, done)] if "tensorboard" in settings.trackers else []
         self._trackers += [self._wandb(folder, settings)] if "wandb" in settings.trackers else []
         self._console = Console(stderr=True)
-        columns = bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), "{task.description}"
+        columns = stage, bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), "{task.description}"
         is_live = self._console.is_terminal or self._console.is_jupyter
         self._bar = self.enter_context(bars.Progress(*columns, console=self._console, disable=not is_live))
         self._task = self._bar.add_task("", total=steps, completed=done)
@@ -58,7 +59,8 @@ class Metrics(ExitStack):
         text = ", ".join(form.format(self._shown[name]) for name, form in _SHOWN.items() if name in self._shown)
         self._bar.update(self._task, completed=step, description=text)
         if self._bar.disable and step % max(self._steps // _LINES_WITHOUT_A_TERMINAL, 1) == 0:
-            self._console.print(f"Step {step} of {self._steps}: {text}", highlight=False)
+            self._console.print(f"{self._stage} step {step} of {self._steps}: {text}", highlight=False)
+            self._shown.clear()  # an old validation score, repeated, would look as if nothing were learnt
 
     def _tensorboard(self, folder: Path, done: int) -> Callable[[int, Mapping[str, float]], None]:
         from torch.utils.tensorboard import SummaryWriter

@@ -39,7 +39,7 @@ def train_sft(settings: Sft, rows: Sequence[TokenRow], learner: Learner, folder:
     steps = steps_of(settings, len(rows))
     size = min(settings.batch_rows, len(rows))
     counters = folder.resume(Learners(learner))
-    with Metrics(folder.path, settings, steps, counters.step) as metrics:
+    with Metrics("Cloning", folder.path, settings, steps=steps, done=counters.step) as metrics:
         for step in range(counters.step + 1, steps + 1):
             epoch, at = divmod(step - 1, math.ceil(len(rows) / size))
             order = np.random.default_rng([settings.seed, epoch]).permutation(len(rows))

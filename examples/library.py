@@ -17,7 +17,7 @@ class Library:
         return f"You have borrowed {title}."
 
 
-def took_the_shorter(answer: str, row: dict[str, str], tools: dict[str, Library]) -> bool:
+def took_the_shorter(reply: str, row: dict[str, str], tools: dict[str, Library]) -> bool:
     return tools["Library"].borrowed == [row["answer"]]
 
 

@@ -96,7 +96,7 @@ def test_a_tutorial_runs_from_an_empty_folder_and_prints_what_it_shows(page, tmp
             (tmp_path / saved[1]).write_text(block)
         elif kind == "python":
             subprocess.run([sys.executable, "-c", block], cwd=tmp_path, check=True)
-        elif kind == "text" and is_whole:
+        elif kind == "text" and printed and is_whole:
             assert [line for line in block.splitlines() if unspaced(line) not in unspaced(printed)] == []
         for line in (line for line in block.splitlines() if kind == "sh" and line.startswith("arlenvs")):
             brief = "".join(f" {flags}" for start, flags in BRIEF.items() if re.match(start, line))

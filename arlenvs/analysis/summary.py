@@ -126,11 +126,12 @@ def format_warnings(tally: Tally) -> Iterator[str]:
         )
     if totals["format_valid"] < _LEAST_WELL_FORMED * totals["turns"]:
         were_cut = 2 * totals["cut_short"] > totals["turns"] - totals["format_valid"]
+        other_form = "-c actions=tags" if totals["offered_tools"] else "-c actions=tools if the model knows tool calls"
         remedy = (
             "Most of the others were cut short, so raise --max-tokens."
             if were_cut
-            else "Read a few with 'arlenvs view'. Try the other of -c actions=tags and -c actions=tools, "
-            "-c think=optional, or a model that is tuned to follow instructions."
+            else f"Read a few with 'arlenvs view'. Try -c examples=RUN, or {other_form}. "
+            "If reasoning is required, try -c think=optional."
         )
         yield (
             f"only {totals['format_valid'] / totals['turns']:.1%} of replies were well formed, so the score mostly "

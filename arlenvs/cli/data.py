@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -185,7 +186,8 @@ def export(
     if as_json:
         show_json(result)
         return
-    for stage, count in result["left"].items():
-        show(f"{count:>9,} {stage}", "dim")
+    for (_, before), (stage, count) in pairwise([("", None), *result["left"].items()]):
+        if count != before or "--" in stage:  # a step that nobody asked for is worth a line only if it did something
+            show(f"{count:>9,} {stage}", "dim")
     card = f", and the data card {result['card']}" if result["card"] else ""
     show(f"Wrote {result['rows']:,} rows to {result['file']}{card}")

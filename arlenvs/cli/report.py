@@ -153,7 +153,8 @@ def _show_diagnosis(result: Json) -> None:
         show()
     if result["answers"]:
         _show_answers(result["answers"])
-    show_wrapped(f"'arlenvs view {result['run']}' marks each fatal turn.", "dim")
+    if any(env.get("fatal_turns") for env in result["environments"].values()):
+        show_wrapped(f"'arlenvs view {result['run']}' marks each fatal turn.", "dim")
 
 
 def _show_answers(answers: Json) -> None:

@@ -48,8 +48,7 @@ def evaluate(
     """Evaluate a model or another policy. Exits 1 if any episode ended in an error."""
     arguments = play_arguments(what, who, agent) | how.arguments()
     with _run_folder(out) as folder:
-        run = arlenvs.evaluate(names, out=folder, **arguments)
-    _report(run, out, as_json)
+        _report(arlenvs.evaluate(names, out=folder, **arguments), out, as_json)
 
 
 @with_groups
@@ -70,8 +69,8 @@ def collect(
     arguments = play_arguments(what, who, agent) | how.arguments()
     with _run_folder(out) as folder:
         run = arlenvs.collect(names, out=folder, until_success=until_success, token_budget=token_budget, **arguments)
-    if not _report(run, out, as_json)["complete"]:
-        say("The token budget is spent. The same command with a higher --token-budget goes on.", "yellow")
+        if not _report(run, out, as_json)["complete"]:
+            say("The token budget is spent. The same command with a higher --token-budget goes on.", "yellow")
 
 
 @with_groups
@@ -93,7 +92,7 @@ def branch(
     arguments |= {"options": rebuild_options(env, option), "protocol": protocol}
     with _run_folder(out) as folder:
         branches = arlenvs.branch(run, out=folder, k=k, turns=turn, per_episode=per_episode, **arguments)
-    _report(branches, out, as_json)
+        _report(branches, out, as_json)
     say(f"The step values are in {branches.path}/values.jsonl.")
 
 
@@ -116,17 +115,25 @@ def score(
 
 @contextmanager
 def _run_folder(out: Path | None) -> Iterator[Path]:
-    """`out` or a new folder. If play into it stops early, this says how to go on."""
+    """`out` or a new folder. It says how to go on if play stops early, and says if the run was resumed."""
     folder = out or Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    held = _stored_bytes(folder)
     try:
         yield folder
     except KeyboardInterrupt:
         say(f"The run was interrupted. {_how_to_resume(folder, out)}", "yellow")
         os._exit(_INTERRUPTED)  # all is on disk, and a clean exit would wait for any policy that is stuck
     except arlenvs.BackendError:
-        if (folder / "episodes.jsonl").exists() and (folder / "episodes.jsonl").stat().st_size:
+        if _stored_bytes(folder):
             say(f"The finished episodes are in {folder}. {_how_to_resume(folder, out)}", "yellow")
         raise
+    if held:  # a run knows the user's functions only by name, so it cannot tell that they were edited
+        which = "Nothing was played: all" if _stored_bytes(folder) == held else "Some"
+        say(f"{which} of these episodes were in {folder} already. After editing your code, use a new --out.", "yellow")
+
+
+def _stored_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.expanduser().glob("episodes.jsonl*"))
 
 
 def _report(run: "arlenvs.Run", out: Path | None, as_json: bool) -> dict[str, Any]:

@@ -35,7 +35,8 @@ def show_run(run: Run, summary: Json) -> None:
 
 def show_results(table: Table) -> None:
     """The table, in as many blocks of columns as it takes to fit."""
-    names = [f"{_ending(row.name)}\n{_ending(row.policy)}" for row in table.rows]
+    runs = _told_apart([row.name for row in table.rows])
+    names = [f"{run}\n{_ending(row.policy)}" for run, row in zip(runs, table.rows, strict=True)]
     cells = (
         [
             cell and "{}{marks}\n{} to {}".format(*percents(cell), marks=cell.marks and f" ({cell.marks})")
@@ -68,7 +69,7 @@ def show_summary(summary: Json, *, is_full: bool) -> None:
         for tag, values in env["tags"].items() if is_full else ():
             show()
             _show_breakdown(env_id, tag, values)
-        if "leaderboard" in env:
+        if "leaderboard" in env and (is_full or not env["stand_in"]):
             _show_leaderboard(env["leaderboard"], is_stand_in=env["stand_in"])
         if env["note"]:
             show_wrapped(f"Note: {env['note']}", "dim")
@@ -81,12 +82,21 @@ def show_way_on(summaries: Sequence[Json]) -> None:
     if any(env["tags"] for env in envs):
         show("'arlenvs report RUN --full' has every tag and metric.", "dim")
     if any(env["failures"] for env in envs):
-        show("'arlenvs diagnose RUN' finds the turn at which each episode was lost.", "dim")
+        show("Where there is a solver, 'arlenvs diagnose RUN' finds the turn at which each episode was lost.", "dim")
 
 
 def counts_text(counts: Mapping[str, int]) -> str:
     """As in "loop 3, dead_end 1"."""
     return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _told_apart(paths: Sequence[str]) -> list[str]:
+    """Their endings. Where those are alike, as in a study, the folders that all of them end with are left out."""
+    endings = list(map(_ending, paths))
+    heads, _, tails = zip(*(path.rpartition("/") for path in paths), strict=True)
+    if len(set(endings)) < len(set(paths)) and len(set(tails)) == 1 and all(heads):
+        return _told_apart(heads)
+    return endings
 
 
 def _ending(name: str) -> str:

@@ -28,6 +28,7 @@ from arlenvs.chat.chat import Chat
 from arlenvs.core.env import Env
 from arlenvs.rollout.rollout import run_episode
 from arlenvs.rollout.spec import EnvSource
+from arlenvs.tools.sources import ClassStateWarning
 
 _TURNS = 12
 _CHILD_SECONDS = 600
@@ -151,6 +152,13 @@ def processes(subject: Subject) -> None:
 
 def forks(subject: Subject) -> None:
     """A fork plays as its original would, and neither disturbs the other, also by releasing its episode."""
+    with warnings.catch_warnings():
+        # Play below calls no tool, since it cannot make up their arguments.
+        warnings.simplefilter("error", ClassStateWarning)
+        try:
+            subject.make()
+        except ClassStateWarning as warning:
+            raise AssertionError(str(warning)) from None
     for seed in _SEEDS:
         env = midway(subject.make(), seed)
         expected = play(midway(subject.make(), seed))

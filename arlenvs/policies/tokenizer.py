@@ -24,7 +24,7 @@ _CACHED_PROMPTS = 4096
 # A call from which a template's form is known.
 _PROBE_TOOL = Tool("arlenvs_probe", "A probe.", "key").schema()
 _PROBE_CALL = ("arlenvs_probe", '{"key": "value"}')
-_REMEDY = "Use actions='tags', or give it a template with tools, such as chat_template=hermes."
+_REMEDY = "Use the chat option actions=tags. A training recipe can instead set chat_template=hermes."
 _THINK_TOKENS = 4  # at the end of a prompt, within which a template opens the reasoning
 
 

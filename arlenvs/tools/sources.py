@@ -94,6 +94,10 @@ class FunctionSource(Source):
         return _call(self._function, self._signature, arguments, context)
 
 
+class ClassStateWarning(UserWarning):
+    """A class of tools has an empty container of its own, which can only be there to be filled."""
+
+
 class ClassSource(Source):
     """A class, whose public methods are tools, with an instance for each episode. Given an instance, it copies that."""
 
@@ -108,7 +112,8 @@ class ClassSource(Source):
             raise OptionError(f"{given!r:.80} is no tool: it is not a function, and it has no public methods.")
         for name, value in vars(kind).items():
             if isinstance(value, list | dict | set) and not value and not name.startswith("__"):
-                _warn_of_sharing(f"{kind.__name__}.{name}, which belongs to the class", "set it in __init__")
+                shared = f"{kind.__name__}.{name}, which belongs to the class"
+                _warn_of_sharing(shared, "set it in __init__", ClassStateWarning)
         self._takes_row = given is kind and _takes_row(kind)
         if given is not kind and self.copy(given) is None:
             raise OptionError(
@@ -150,8 +155,9 @@ def name_of(code: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def _warn_of_sharing(what: str, remedy: str) -> None:
-    warnings.warn(f"All episodes share {what}. If a call changes it, scores will be wrong: {remedy}.", stacklevel=2)
+def _warn_of_sharing(what: str, remedy: str, category: type[Warning] = UserWarning) -> None:
+    message = f"All episodes share {what}. If a call changes it, scores will be wrong: {remedy}."
+    warnings.warn(message, category, stacklevel=2)
 
 
 def _public_methods(kind: type) -> Iterator[tuple[str, Callable[..., Any]]]:

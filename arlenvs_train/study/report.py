@@ -149,8 +149,9 @@ def _plot(cells: Mapping[str, Sequence[Path]], axis: str, file: Path) -> None:
 
     figure = Figure(figsize=(12, 6.5), layout="constrained")
     logs = {label: [read_metrics(cell) for cell in paths] for label, paths in cells.items()}
-    for chart, (key, title) in zip(figure.subplots(2, 3).flat, _PLOTTED.items(), strict=True):
-        chart.set(title=title, xlabel=axis)
+    logged = {key for seeds in logs.values() for log in seeds for line in log for key in line}
+    for place, key in enumerate(filter(logged.__contains__, _PLOTTED), 1):
+        chart = figure.add_subplot(2, 3, place, title=_PLOTTED[key], xlabel=axis)
         chart.locator_params(axis="x", nbins=5)
         chart.spines[["top", "right"]].set_visible(False)
         for number, (label, seeds) in enumerate(logs.items()):
@@ -163,5 +164,6 @@ def _plot(cells: Mapping[str, Sequence[Path]], axis: str, file: Path) -> None:
                 xs = np.convolve(xs, window / len(window), "valid")
                 chart.plot(xs, ys.mean(0), color=f"C{number}", linestyle="--" if number >= 10 else "-", label=label)
                 chart.fill_between(xs, ys.min(0), ys.max(0), color=f"C{number}", alpha=0.12, linewidth=0)
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=8, frameon=False)
+    if figure.axes:
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=8, frameon=False)
     figure.savefig(file, dpi=100)

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+import arlenvs
+
 from support import ROOT, cli, completion
 
 
@@ -95,3 +97,20 @@ def test_bad_input_gets_one_message_and_leaves_nothing(tmp_path, arguments, mess
     done = cli(*arguments.split(), cwd=tmp_path, code=2)
     assert message in done.stderr
     assert (done.stdout, list(tmp_path.iterdir())) == ("", [])
+
+
+def test_a_resumed_run_says_that_its_episodes_are_not_new(tmp_path):
+    def said(tasks):
+        return cli("eval", "sokoban", "--policy", "random", "--tasks", tasks, "--out", tmp_path).stderr
+
+    assert "already" not in said(2)
+    assert "Nothing was played" in said(2)
+    assert "Some of these episodes" in said(3)
+
+
+def test_the_table_keeps_the_part_of_a_long_path_that_differs(tmp_path):
+    folders = [tmp_path / method / "seed-0/test/after/greedy" for method in ("grpo", "gigpo")]
+    for folder in folders:
+        arlenvs.evaluate("sokoban", "random", tasks=2, out=folder)
+    table = cli("report", *folders).stdout.partition("Success in percent")[0]
+    assert ("grpo" in table, "gigpo" in table) == (True, True)

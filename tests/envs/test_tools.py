@@ -267,6 +267,14 @@ def test_state_that_all_episodes_would_share_is_warned_of(given):
         tools(given)
 
 
+@pytest.mark.filterwarnings("ignore:All episodes share")
+def test_state_in_a_class_fails_the_conformance_suite():
+    results = arlenvs.check("tools", tools=[Careless], data=[{"question": "One?", "answer": "1"}])
+    assert [result.name for result in results if result.status == "failed" and "Careless.items" in result.detail] == [
+        "forks"
+    ]
+
+
 def test_any_result_becomes_text():
     async def stream() -> object:
         yield {date(2020, 2, 3): b"\xff", (1, 2): np.int64(3)}
