@@ -27,14 +27,25 @@ _TRLS_OWN = ("reset", "get_reward")
 
 
 class ReplyHooks:
-    """For replies that hold their command in tags. Give `GRPOTrainer` its `dataset()`, `rollout` and `reward`."""
+    """For replies that hold their command in tags. Give `GRPOTrainer` its `dataset()`, `rollout` and `reward`.
+
+    Args:
+        env: An environment's name, `module:Id` or a server's URL.
+        **choices: `protocol`, `rewards`, `data`, `split`, `task_file`, `options`, `chat` and `max_tokens`.
+
+    Raises:
+        OptionError: A choice is wrong.
+    """
 
     def __init__(self, env: str, **choices: Any) -> None:
         self._adapter = Adapter("TRL", env, choices, history="all", we_sample=True)
         self._adapter.spec()
 
     def dataset(self, split: str | None = None) -> Any:
-        """The hook is given only prompts, so each names its task. The model never sees them."""
+        """A Hugging Face data set with a row for each task of `split`, which is by default the one to train on.
+
+        TRL gives `rollout` only a row's prompt, so that names the task. The model never sees it.
+        """
         from datasets import Dataset
 
         spec = self._adapter.spec(split)
@@ -143,7 +154,15 @@ class _Generation(BatchSampler):
 
 
 class ToolHooks:
-    """For native tool calls. Give `GRPOTrainer` its `dataset()`, `environment` and `reward`."""
+    """For native tool calls. Give `GRPOTrainer` its `dataset()`, `environment` and `reward`.
+
+    Args:
+        env: An environment's name, `module:Id` or a server's URL.
+        **choices: `protocol`, `rewards`, `data`, `split`, `task_file`, `options` and `chat`.
+
+    Raises:
+        OptionError: A choice is wrong, or the environment's tools change from task to task.
+    """
 
     def __init__(self, env: str, **choices: Any) -> None:
         self._adapter = Adapter("TRL", env, choices, history="all", actions="tools")
@@ -160,7 +179,10 @@ class ToolHooks:
         self._tools = type("Tools", (_ToolEnvironment,), methods)
 
     def dataset(self, split: str | None = None) -> Any:
-        """The prompts are empty: TRL appends what `reset` gives."""
+        """A Hugging Face data set with a row for each task of `split`, which is by default the one to train on.
+
+        Its prompts are empty, since TRL appends the text that the environment's `reset` gives.
+        """
         from datasets import Dataset
 
         spec = self._adapter.spec(split)

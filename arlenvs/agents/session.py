@@ -23,7 +23,7 @@ from arlenvs.rollout.rollout import Rollout
 
 StepResult = tuple[str, float, bool, bool, Info]
 
-# A sampler that forms batches waits so many ticks for an agent that asks for nothing.
+# A sampler that forms batches waits this many ticks for an agent that asks for nothing.
 _PATIENT_TICKS = 2
 _LONGEST_TRACEBACK = 4000
 

@@ -55,7 +55,16 @@ class Memory(NamedTuple):
 class Chat(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Its observation is the list of messages for the next turn, and its action the model's whole reply.
 
-    Options, each of which overrides the protocol's:
+    Args:
+        env: One of our environments, or a Gymnasium wrapper of one.
+        protocol: A protocol's name or file, whose chat options and prompt are used.
+        **options: The keyword arguments below, each of which overrides the protocol's.
+
+    Raises:
+        OptionError: An option is unknown, or has a wrong value.
+        DataError: The protocol, or a file that an option names, cannot be found or read.
+
+    Keyword Args:
         history: how many past turns a fresh prompt shows, or "all" to append to one conversation.
         think: "optional", or "required" to count a reply without reasoning as badly formed.
         actions: "tags" for blocks in the reply's text, or "tools" for native tool calls. The second is the default

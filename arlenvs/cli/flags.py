@@ -196,7 +196,7 @@ class AgentFlags:
 @dataclass(frozen=True)
 class WorkerFlags:
     concurrency: Annotated[int, Option(help="Episodes at a time, over all workers.")] = 32
-    workers: Annotated[int | None, Option(metavar="N", help="Use so many processes, on Ray.")] = None
+    workers: Annotated[int | None, Option(metavar="N", help="Use this many processes, on Ray.")] = None
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster, with a worker for each CPU.")] = (
         None
     )

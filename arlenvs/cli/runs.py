@@ -61,7 +61,7 @@ def collect(
     until_success: Annotated[
         int | None, Option(metavar="K", help="Try each task until a win, at most K times.")
     ] = None,
-    token_budget: Annotated[int | None, Option(help="Start no episode once the run has used so many tokens.")] = None,
+    token_budget: Annotated[int | None, Option(help="Start no episode once the run has used this many tokens.")] = None,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
@@ -80,7 +80,7 @@ def branch(
     how: WorkerFlags,
     k: Annotated[int, Option("-k", "--k", help="Continuations from each turn.")] = 4,
     turn: Annotated[list[int] | None, Option(help="Only from before this turn: 0 is the first, -1 the last.")] = None,
-    per_episode: Annotated[int | None, Option(help="Only from so many turns of each episode, by the seed.")] = None,
+    per_episode: Annotated[int | None, Option(help="Only from this many turns of each episode, by the seed.")] = None,
     protocol: Annotated[str | None, Option(help="The run's protocol file, if it was your own.")] = None,
     option: EnvOptions = None,
     env: OwnEnvs = None,

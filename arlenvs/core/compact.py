@@ -19,7 +19,7 @@ TOKEN_FIELDS = ("prompt_ids", "token_ids", "logprobs", "policy_versions")
 _TOKENS_FORMAT = 1
 _TYPES = dict(zip(TOKEN_FIELDS, ("<i4", "<i4", "<f8", "<i4"), strict=True))
 _ID_BYTES = 4
-# A prompt is compared with so many before it, which is enough for sub-agents that take turns.
+# A prompt is compared with this many before it, which is enough for sub-agents that take turns.
 _CANDIDATES = 16
 _LEAST_KEPT_CHARS = 100
 

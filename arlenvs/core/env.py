@@ -69,20 +69,33 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
 
     An author writes `load_tasks`, `start` and `transition`. The state that they pass along is small,
     immutable and JSON-able, which is what makes `fork`, `snapshot` and `restore` free.
+
+    Args:
+        **options: The fields of `options_type`, such as `data`, `split` and `max_turns`.
+
+    Attributes:
+        options_type: The subclass of `Options` that checks this environment's options.
+        prompt: The subclass of `Prompt` that `Chat` uses for it.
+        blocks: Whether `start` or `transition` may wait, as on a network. If so, `astep` uses a thread.
+        stands_in: Whether generated tasks stand in for a published benchmark when `data` is left out.
+        reads_data: Whether `load_tasks` reads `self.data`. If not, `data=` is refused, so that no report names data
+            that was never read.
+        calls_tools: Whether observations are a tool's output, which may change in a replay although no rule has.
+        grader_version: Raise it when a correction changes which answers are right. A report then says if a run
+            mixes two versions.
+
+    Raises:
+        OptionError: An option is unknown, or has a wrong value.
+        DataError: The data cannot be read.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
     options_type: ClassVar[type[Options]] = Options
     prompt: ClassVar[type[Prompt]] = Prompt
-    # Whether `start` or `transition` may wait, as on a network. If so the async twins use a thread.
     blocks: bool = True
-    # Whether generated tasks stand in for a published benchmark when `data` is left out.
     stands_in: ClassVar[bool] = False
-    # Whether `load_tasks` reads `self.data`. If not, `data=` is refused, so that no report names unread data.
     reads_data: ClassVar[bool] = False
-    # Whether observations are the output of a tool, which a replay may find changed although the rules are not.
     calls_tools: ClassVar[bool] = False
-    # Raised whenever a correction changes which answers are right, so that a report can say when a run mixes two.
     grader_version: ClassVar[int] = 1
     # It needs programs that pip does not install, so `all` passes it over where they are missing.
     _needs_programs: ClassVar[bool] = False
@@ -266,7 +279,11 @@ class Env(gym.Env[str, str], ABC, Generic[StateT]):
         return self._info(self._last_step())
 
     def has(self, hook: Hook) -> bool:
-        """Whether this optional method works here. `distance` follows from `solve`."""
+        """Whether an optional method works with these options.
+
+        Args:
+            hook: The method's name, such as "solve" or "expert". An environment with `solve` also has `distance`.
+        """
         return getattr(type(self), hook) is not getattr(Env, hook) or (hook == "distance" and self.has("solve"))
 
     def rule_options(self) -> dict[str, Any]:

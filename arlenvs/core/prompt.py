@@ -126,9 +126,21 @@ class Style:
 
 
 class Prompt:
-    """The default prompt, which suits any environment. Subclass it to change the words or the parsing."""
+    """The default prompt, which suits any environment. Subclass it to change the words or the parsing.
 
-    # A paragraph with an empty field is left out. How to reply is added at the end.
+    Args:
+        style: What the options of `Chat` ask of the prompt. `Chat` makes the prompt, and passes this.
+
+    Attributes:
+        template: The text of a whole prompt. A paragraph with an empty field is left out, and the instructions on
+            how to reply are added at the end.
+        follow_up_template: The text of each later message, where turns are appended to one conversation.
+        history: The default of the chat option `history`.
+        command_tags: The tags that hold a command in a reply.
+        tools: The tools that give commands when the chat option `actions` is "tools".
+        placeholders: The fields that a template may use.
+    """
+
     template: ClassVar[str] = (
         "You are carrying out a task by giving one command at a time.\n\n"
         "Task: {task_description}\n\n"
@@ -136,7 +148,6 @@ class Prompt:
         "Turn {current_step}. You see:\n{current_observation}\n\n"
         "Commands you can give now:\n{admissible_actions}"
     )
-    # The next message where history appends.
     follow_up_template: ClassVar[str] = "{current_observation}\n\nCommands you can give now:\n{admissible_actions}"
     history: ClassVar[History] = 2
     command_tags: ClassVar[tuple[str, ...]] = ("action",)
@@ -174,7 +185,7 @@ class Prompt:
         return templates
 
     def render(self, view: View) -> str:
-        """A prompt that stands by itself."""
+        """The whole text of a prompt for `view`, with the task, the past turns and the observation."""
         fields = self.fields(view)
         templates = self.style.templates
         if templates is None:
@@ -188,7 +199,7 @@ class Prompt:
         return fill(text, fields)
 
     def follow_up(self, view: View) -> str:
-        """What the last command brought, for a history that appends."""
+        """The next message for `view` where turns are appended. It shows only what the last command brought."""
         text = fill_paragraphs(self.follow_up_template, self.fields(view))
         return text if view.info["format_valid"] else f"{text}\n\n{self._reminder(view)}"
 
@@ -245,11 +256,11 @@ class Prompt:
         return block.content if block else ""
 
     def complete_command(self, answer: str) -> str:
-        """A reply in which no command was found, with the closing tag that it may lack."""
+        """Add the closing tag that `answer` may lack. It is tried on a reply in which no command was found."""
         return with_block_closed(answer, *self.command_tags)
 
     def format_error(self, reply: Reply, parsed: Parsed) -> str:
-        """A sentence that tells the model what was wrong with a badly formed reply."""
+        """A sentence that tells the model what was wrong with `reply`, which `parse` read as `parsed`."""
         reasoning, answer = split_reasoning(reply.text)
         if reply.too_long:
             return "Your last reply was too long to be read."
@@ -277,11 +288,11 @@ class Prompt:
         return bool(command and info["valid"])
 
     def echo(self, reply: Reply, command: str) -> str:
-        """A reply as it stands in a history that appends."""
+        """The text by which later prompts show `reply`, from which `command` was read. By default it is all of it."""
         return reply.text
 
     def write(self, advice: Advice, turn: int) -> Reply:
-        """The reply that a model would write to give this command for this reason."""
+        """The reply that a model would write for the command and reason in `advice`. `turn` numbers its tool call."""
         thought = f"<think>{advice.reason}</think>" if advice.reason else ""
         if not advice.command:
             return Reply(thought, finish_reason="stop")

@@ -119,7 +119,7 @@ class Tool:
         return self.command.replace("{}", str(value).strip())
 
     def write(self, command: str, call_id: str) -> ToolCall | None:
-        """The call that gives `command`, if this tool can."""
+        """The call of this tool that gives `command`, under the id `call_id`. It is None if no call of it does."""
         before, _, after = self.command.partition("{}")
         if not (command.startswith(before) and command.endswith(after)):
             return None
@@ -274,7 +274,11 @@ class Episode:
         return [message for past in self.turns[first : index + 1] for message in past.messages]
 
     def to_json(self, *, tokens: bool = False) -> dict[str, Any]:
-        """As JSON values. Token arrays are large, so they are kept only on request."""
+        """The episode as JSON values, which `from_json` reads back.
+
+        Args:
+            tokens: Keep the ids and log-probs of the replies too. They are large.
+        """
         turns = []
         offered = self.tools
         for turn in self.turns:

@@ -28,10 +28,18 @@ _CONTENT = (".safetensors", ".bin", ".json", ".jinja")
 
 
 class TransformersSampler(BatchSampler):
-    """Samples from `model` as it is at that moment, so a learner may share it. Tokens are stamped with `version`.
+    """Samples in batches from a Hugging Face model in this process.
 
-    A batch holds at most `batch_tokens`, counting the longest prompt and reply for each row. With `entropies`, a
-    `TokenPolicy`'s replies have their `opening_entropy`.
+    Args:
+        model: It is used with the weights that it has at that moment, so a learner may share it.
+        tokenizer: The model's tokenizer.
+        batch_tokens: The most tokens in a batch, where each row counts as the longest prompt and reply.
+        context_length: A limit below the model's own.
+        autocast: A lower precision to compute in, such as `torch.bfloat16`.
+        entropies: Give a `TokenPolicy`'s replies their `opening_entropy`.
+
+    Attributes:
+        version: The policy version that sampled tokens get. Raise it when you change the weights.
     """
 
     def __init__(
@@ -171,7 +179,14 @@ def _truncated(weights: Tensor, top_p: float, top_k: int) -> Tensor:
 def picture_inputs(
     model: Any, tokenizer: ChatTokenizer, ids: Tensor, images: Sequence[Sequence[str]]
 ) -> dict[str, Tensor]:
-    """The arguments of `model` beside `ids`, for a pass that begins new rows with these data URLs."""
+    """The keyword arguments that give a vision model the pictures of a batch. They are empty if it has none.
+
+    Args:
+        model: The model, which forgets the pictures of its last pass.
+        tokenizer: Its tokenizer, whose processor prepares the pictures.
+        ids: The batch's tokens, as a [row, token] tensor. Each row is at its start.
+        images: For each row, its pictures as data URLs.
+    """
     if hasattr(model.base_model, "rope_deltas"):  # Qwen's models would keep the positions of the last pictures
         model.base_model.rope_deltas = None
     pictures = [list(map(open_picture, urls)) for urls in images if urls]
@@ -194,7 +209,15 @@ def load_config(model: str) -> tuple[Any, bool]:
 
 
 def load_model(model: str, dtype: torch.dtype = torch.float32) -> Any:
-    """A causal or vision model on the CPU, with dropout off."""
+    """Load a causal or vision model on the CPU, with dropout off.
+
+    Args:
+        model: Its name or folder.
+        dtype: The type of its weights.
+
+    Raises:
+        DataError: It cannot be found or loaded.
+    """
     kind: Any = transformers.AutoModelForImageTextToText if load_config(model)[1] else transformers.AutoModelForCausalLM
     try:
         with logged_if_slow(f"Loading the model {model}"):

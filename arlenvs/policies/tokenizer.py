@@ -109,15 +109,21 @@ class ChatTokenizer:
             )
 
     def prompt(self, messages: Sequence[Message], tools: Tools = None) -> Ids:
-        """The ids of a prompt that stands by itself."""
+        """The ids of `messages` in the chat template, with any `tools`, up to where the model's reply begins."""
         first = messages[0]
         is_plain = len(messages) == 1 and first["role"] == "user" and isinstance(first["content"], str) and not tools
         return self._text_prompt(first["content"]) if is_plain else self._prompt(messages, tools)
 
     def extend(self, ids: Ids, new: Sequence[Message], tools: Tools = None, *, after: Message | None = None) -> Ids:
-        """`ids`, which end in a reply as it was sampled, and then the `new` messages. `after` is that reply's message.
+        """The ids of the next prompt in a conversation, which begin with those that were really sampled.
 
         Only what follows a reply is rendered, so a template that drops earlier reasoning changes nothing.
+
+        Args:
+            ids: The conversation so far, which ends in a reply as it was sampled.
+            new: The messages that follow that reply.
+            tools: The schemas of the conversation's tools.
+            after: That reply as a message, for templates that render a tool's result by its call.
         """
         bridge = self._encode(self._after_reply(new, tools, after), image_urls(new))
         if ids[-1] in self._own_closers:
@@ -126,7 +132,12 @@ class ChatTokenizer:
         return ids + (bridge[bridge.index(ids[-1]) + 1 :] if is_closed else bridge)
 
     def example(self, messages: Sequence[Message], tools: Tools = None) -> TokenRow:
-        """A written conversation as it would have been played. Only its last message, a reply, is in the mask."""
+        """A written conversation as a row to clone, with the ids that it would have had if it had been played.
+
+        Args:
+            messages: The conversation. It ends with a reply, and only that one is in the mask.
+            tools: The schemas of its tools.
+        """
         replies = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
         ids = self.prompt(messages[: replies[0]], tools)
         for at, following in pairwise(replies):

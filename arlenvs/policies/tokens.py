@@ -23,7 +23,18 @@ _TURN_BITS = 16
 
 
 class TokenPolicy(Policy):
-    """Plays a `Sampler`. `sampling` is as for `Endpoint`, and `weights` is any name for their content."""
+    """A policy that samples tokens, and whose replies keep their ids and log-probs for training.
+
+    Args:
+        sampler: What draws the tokens.
+        tokenizer: What turns messages into tokens.
+        name: What a run calls the policy.
+        weights: Any name for the content of the weights. A run refuses to resume with another.
+        **sampling: `temperature`, `top_p`, `top_k`, `max_tokens` and `stop`.
+
+    Raises:
+        OptionError: A sampling setting is unknown, or has a wrong value.
+    """
 
     _is_one_row = False
 

@@ -28,7 +28,15 @@ class Passage(NamedTuple):
 
     @classmethod
     def read(cls, document: Any, score: Any = 0.0) -> "Passage":
-        """From a string, or a mapping with `contents` or with `title` and `text`."""
+        """Make a passage of what a retriever returned.
+
+        Args:
+            document: A passage, a string, or a mapping with `contents` or with `title` and `text`.
+            score: How well it matched. A passage keeps its own.
+
+        Raises:
+            TypeError: The contents are not text.
+        """
         if isinstance(document, Passage):
             return document
         fields: Mapping[str, Any] = {"contents": document} if isinstance(document, str) else document

@@ -64,7 +64,7 @@ def build_codes(vectors: FlatVectors, scratch: Path) -> Any:
 
 
 def list_count(count: int) -> int:
-    """Into how many inverted lists so many vectors are divided."""
+    """Into how many inverted lists this many vectors are divided."""
     return max(min(int(2 * math.sqrt(count)), count // _SAMPLES_PER_LIST), 1)
 
 

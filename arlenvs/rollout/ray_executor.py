@@ -20,7 +20,7 @@ from arlenvs.rollout.executor import Assignment, Executor, Result, Workers, fail
 from arlenvs.rollout.ray_worker import Parcel, RestartedError, Worker
 from arlenvs.rollout.spec import Job
 
-# A job that has seen two workers die may be the cause. With each further death, so many times fewer such jobs go
+# A job that has seen two workers die may be the cause. With each further death, this many times fewer such jobs go
 # together, until it has been tried twice alone.
 _NARROWING = 4
 _REOPENINGS = 30
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def ray_workers(number: int | None, address: str | None) -> Iterator["RayWorkers"]:
-    """Start so many workers, by default one for each CPU, on the cluster at `address` or else on this machine."""
+    """Start this many workers, by default one for each CPU, on the cluster at `address` or else on this machine."""
     with connected(address), ExitStack() as running:
         number = number or max(int(ray.cluster_resources().get("CPU", 0)), 1)
         worker: Any = ray.remote(max_restarts=-1, enable_task_events=False)(Worker)

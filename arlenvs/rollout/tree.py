@@ -23,7 +23,7 @@ class Tree(NamedTuple):
 
     size: int  # episodes in the end
     roots: int  # of them that begin at the prompt
-    beam: int = 2  # a rollout becomes at most so many in one round
+    beam: int = 2  # a rollout becomes at most this many in one round
     probability: float = 0.5  # of a fork, where the entropy is what it was in the rollout's first reply
     entropy_weight: float = 0.2  # what a rise in entropy adds to that
     penalty: float = 0.0  # for each round in a row in which the tree has grown

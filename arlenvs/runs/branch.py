@@ -72,7 +72,7 @@ def branch(
         policy: Who plays the continuations, as for `evaluate`.
         k: Continuations from each turn, at most 1,000. A higher one extends the new run.
         turns: Go back only to these turns: 0 is the first, and -1 the last.
-        per_episode: Go back only to so many turns of each episode, which the seed chooses.
+        per_episode: Go back only to this many turns of each episode, which the seed chooses.
         out: The new run's folder. By default it is a temporary one.
         options: Where data or a service is now.
         protocol: The run's protocol file, if it was your own.

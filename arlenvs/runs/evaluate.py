@@ -67,7 +67,7 @@ def evaluate(
         out: The run folder. By default it is a new temporary one.
         data: "builtin", a catalogue name or a path. Tools also takes a list of rows.
         split: Which tasks. By default they are those of the protocol's split, or else of `test`.
-        tasks: Play only so many tasks, the first of a fixed order.
+        tasks: Play only this many tasks, the first of a fixed order.
         task_file: Play the tasks that this file lists, in its order.
         samples: Episodes for each task.
         where: Maps a tag to the value, or list of values, that a task must have.
@@ -78,7 +78,7 @@ def evaluate(
         seed: The seed from which each episode's own follows.
         concurrency: Episodes at a time, over all workers together.
         progress: Show a progress bar on a terminal or in a notebook.
-        workers: Play in so many processes, on Ray. This process stays the only writer.
+        workers: Play in this many processes, on Ray. This process stays the only writer.
         ray: The address of a Ray cluster to play on, by default with a worker for each of its CPUs.
         keep_going: Record an exception of the policy as that episode's error, and go on with the others.
         tokens: Store the ids and log-probs of each reply. An `Endpoint` asks vLLM or SGLang for them.
@@ -149,8 +149,8 @@ def collect(
     Args:
         env: As for `evaluate`.
         policy: As for `evaluate`.
-        until_success: Try each task until it is won, at most so many times. It takes the place of `samples`.
-        token_budget: Start no episode once the run has used so many prompt and reply tokens.
+        until_success: Try each task until it is won, at most this many times. It takes the place of `samples`.
+        token_budget: Start no episode once the run has used this many prompt and reply tokens.
         **more: The other arguments of `evaluate`, whose result and errors these are too.
     """
     check_counts(until_success=until_success, token_budget=token_budget)

@@ -76,7 +76,7 @@ class EnvRecord(_Record):
         return dict(+counts)
 
     def after(self, old: "EnvRecord", finished: int) -> "EnvRecord":
-        """This record, for a run that goes on from `old` with so many finished episodes."""
+        """This record, for a run that goes on from `old` with this many finished episodes."""
         earlier = {version: count for version, count in old.graders(finished).items() if version != str(self.grader)}
         kept = {"services": old.services | self.services, "was_evaluated": old.was_evaluated or self.was_evaluated}
         return self.model_copy(update={"earlier_graders": earlier, **kept})

@@ -40,7 +40,14 @@ def warn_damaged(place: str) -> None:
 
 
 class Run:
-    """A run folder, finished or not. Its files may be compressed."""
+    """A run folder, finished or not. Its files may be compressed.
+
+    Args:
+        path: The folder, which holds `run.json`.
+
+    Raises:
+        DataError: It is not a run folder, or a later release wrote it.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()

@@ -38,7 +38,7 @@ def score(
         drop: The names of rewards to remove.
         options: Where data or a service is now, for a reward that builds the environment again.
         concurrency: Episodes at a time, over all workers together.
-        workers: Score in so many processes, on Ray.
+        workers: Score in this many processes, on Ray.
         ray: The address of a Ray cluster to score on.
 
     Returns:

@@ -42,7 +42,19 @@ class Objective:
         sampled_log_prob: Tensor | None = None,
         entropy: Tensor | None = None,
     ) -> Self:
-        """`tokens.log_prob` serves the sequence mask, and `entropy` AEPO. Both are needed before any part is summed."""
+        """Prepare the loss of a whole mini-batch, so that `terms` can add it up in parts of any size.
+
+        Args:
+            tokens: The mini-batch. Its `log_prob` is needed only for the sequence mask.
+            ref_log_prob: Each token's log-probability under the reference model.
+            switches: The algorithm.
+            max_tokens: The longest reply allowed, by which `divide_by_max_tokens` divides.
+            sampled_log_prob: Each token's log-probability when it was sampled, for `importance_cap`.
+            entropy: Each token's entropy, for AEPO.
+
+        Raises:
+            OptionError: The method is AEPO, and `entropy` is missing.
+        """
         past_clip = None
         if switches.aepo:
             if entropy is None:
@@ -63,7 +75,19 @@ class Objective:
         return replace(self, tokens=Tokens(*map(move, self.tokens)), **moved)  # type: ignore[arg-type]
 
     def terms(self, rows: list[int], log_prob: Tensor, entropy: Tensor) -> dict[str, Tensor]:
-        """The share of `rows` in each term. `total` is the one to minimise."""
+        """What some rows add to each term of the loss.
+
+        Args:
+            rows: Their numbers in the mini-batch.
+            log_prob: Their tokens' log-probabilities now, with the gradient.
+            entropy: Their tokens' entropies.
+
+        Returns:
+            `policy`, `kl`, `entropy`, and `total`, which is the one to minimise.
+
+        Raises:
+            OptionError: A loss of your own gives the wrong shape.
+        """
         mask, advantage, old_log_prob = (part_of(matrix, rows, log_prob) for matrix in self.tokens[:3])
         tokens = Tokens(mask, advantage, old_log_prob, log_prob)
         losses = chosen("loss", self.switches.loss, LOSSES)(tokens, self.switches)

@@ -120,7 +120,7 @@ class Sft(Learning):
     """A stage of supervised fine-tuning, which clones the replies in exports."""
 
     data: list[str] = Field(default_factory=list)  # exports in the sft format
-    expert_tasks: int | None = Field(default=None, ge=1)  # and the expert's play of so many tasks of each environment
+    expert_tasks: int | None = Field(default=None, ge=1)  # and the expert's play of this many tasks of each environment
     epochs: float = Field(default=2, gt=0)
     steps: int | None = Field(default=None, ge=0)  # in place of epochs
     batch_rows: int = Field(default=16, ge=1)
