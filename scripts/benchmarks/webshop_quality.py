@@ -43,7 +43,8 @@ def _buy_each(env: Any, task: int) -> Iterator[float]:
 
 def _expert_outcome(env: Any, task: int) -> str:
     env.reset(options={"task": task})
-    wanted, listed, opened = env.task.tags["cluster"], False, False
+    wanted = env.shop.product(int(env.task.tags["cluster"])).asin
+    listed = opened = False
     while "stop_reason" not in env.info:
         command = env.expert().command
         opened |= command == f"click[{wanted.lower()}]"
