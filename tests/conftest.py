@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import socket
@@ -40,6 +41,7 @@ with suppress(ImportError):  # the reference vectors are checked with pytest alo
 
 
 def pytest_configure():
+    gc.set_threshold(20_000)  # with torch and its peers loaded, the collector has a million objects to go through
     # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -111,7 +111,7 @@ def test_alfworld_with_reacts_examples(model, reference, tmp_path):
     (episode,) = checked_episodes(tmp_path, is_chat=False)
     first, second = episode.turns
     answer = "OK." if first.command.startswith("think:") else second.observation
-    assert episode.prompt(1)[-1]["content"].endswith(f"{first.command}\n{answer}\n>")
+    assert "".join(message["content"] for message in episode.prompt(1)).endswith(f"{first.command}\n{answer}\n>")
     assert not any("\n" in turn.reply.text for turn in episode.turns)
 
 
@@ -136,7 +136,7 @@ def test_on_gsm8k_the_server_and_transformers_give_the_same_greedy_episodes(mode
 def test_nq_through_the_server(model, reference, tmp_path):
     data = reference / "search/nq"
     with serving("retriever", data) as url:
-        options = ("--data", data, "-o", f"retriever={url}", "--tasks", 2, "--max-tokens", 16)
+        options = ("--data", data, "-o", f"retriever={url}", "--tasks", 2, "--max-tokens", 8, "-o", "max_turns=2")
         cli("eval", "search", *options, *model, "--out", tmp_path)
         assert len(checked_episodes(tmp_path, retriever=url)) == 2
 

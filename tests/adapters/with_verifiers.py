@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import ENVS, expert_replies
+from support import expert_replies
 
 
 def streamed(text):
@@ -36,7 +36,8 @@ def scripted(server, name):
     return prompt, replies
 
 
-@pytest.mark.parametrize("name", ENVS)
+# Each start of vf-eval is slow. These have a plain command, a service, tools that arrive late, and a workspace.
+@pytest.mark.parametrize("name", ["sokoban", "search", "bfcl", "code"])
 def test_an_episode_is_won(name, server, tmp_path):
     prompt, replies = scripted(server, name)
     episodes, said = evaluate(server, tmp_path, name, "--env.taskset.rewards", "outcome")

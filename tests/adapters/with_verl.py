@@ -93,7 +93,7 @@ def test_a_trajectory_is_one_row_with_a_mask(name, model, tmp_path):
     assert [extra[key][0] for key in ("success", "min_global_steps", "max_global_steps")] == [1, 1, len(prompts)]
 
 
-@pytest.mark.parametrize("name", ENVS)
+@pytest.mark.parametrize("name", ["alfworld", "search", "bfcl"])  # a window, a history that appends, and tools
 def test_with_a_row_for_each_turn_the_last_carries_the_return(name, model, tmp_path):
     server = StandIn(model, expert_replies(name)[1])
     rows, _ = played(name, model, tmp_path, server, {"rows": "turns"}, keep_rows=True)

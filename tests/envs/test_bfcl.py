@@ -99,7 +99,8 @@ def test_an_unknown_category_is_named():
 
 def test_a_partial_run_says_that_it_does_not_compare(tmp_path):
     arguments = ("--data", "builtin", "-o", "categories=parallel,irrelevance", "--policy", "expert", "--out", tmp_path)
-    assert "does not compare" in cli("eval", "bfcl", *arguments).stdout
+    assert "leaderboard" not in cli("eval", "bfcl", *arguments).stdout
+    assert "does not compare" in cli("report", tmp_path, "--full").stdout
     board = arlenvs.Run(tmp_path).summary()["environments"]["arlenvs/BFCL-v0"]["leaderboard"]
     assert (board["non_live"], board["irrelevance"], board["multi_turn"]) == (0.25, 0.5, 0)
 

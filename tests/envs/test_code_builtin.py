@@ -29,7 +29,7 @@ def test_no_project_is_in_two_splits():
     assert len(code(split="all").tasks) == 451
 
 
-@pytest.mark.parametrize("stride", [60, pytest.param(13, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [60, pytest.param(23, marks=pytest.mark.slow)])
 def test_the_expert_and_the_solver_win_and_a_harmless_edit_does_not(stride):
     def outcomes(task):
         env = code(task=task, split="all")

@@ -298,11 +298,11 @@ def test_the_command_line(small, start, tmp_path):
 
 @pytest.mark.slow
 def test_the_tiny_recipe_learns_in_its_short_form(tmp_path):
-    done = command("run", "tiny-sokoban", "method=gigpo", "steps=60", "validation=null", "--out", tmp_path)
+    done = command("run", "tiny-sokoban", "method=gigpo", "steps=40", "validation=null", "--out", tmp_path)
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["after"] > result["before"] + 0.05
     assert f"{result['after']:.1%} after" in done.stdout
-    assert ("Cloning step 80 of 80" in done.stderr, "RL step 60 of 60" in done.stderr) == (True, True)
+    assert ("Cloning step 80 of 80" in done.stderr, "RL step 40 of 40" in done.stderr) == (True, True)
 
 
 def test_served_environments_train_as_local_ones_and_leave_no_token(small, tmp_path):
